@@ -1,0 +1,78 @@
+//! A private certificate authority, made at run time.
+
+use std::fmt;
+use std::fs;
+use std::path::Path;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair,
+};
+
+/// A new authority, with a certificate for a server on loopback and one for a client, all in PEM.
+#[derive(Clone)]
+pub struct Certificates {
+    /// The authority's certificate, for a client to trust.
+    pub ca: String,
+    /// The client's certificate.
+    pub client_certificate: String,
+    /// The client's private key, in PKCS #8.
+    pub client_key: String,
+    server_certificate: String,
+    server_key: String,
+}
+
+impl Certificates {
+    /// Makes a set that shares nothing with any other.
+    pub fn generate() -> Self {
+        Self::try_generate().expect("cannot generate certificates")
+    }
+
+    fn try_generate() -> Result<Self, rcgen::Error> {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        (params.distinguished_name).push(DnType::CommonName, "levee test authority");
+        let ca = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+
+        let issue = |purpose| -> Result<_, rcgen::Error> {
+            let mut params = CertificateParams::new(["localhost".into(), "127.0.0.1".into()])?;
+            params.extended_key_usages.push(purpose);
+            let key = KeyPair::generate()?;
+            Ok((params.signed_by(&key, &ca)?.pem(), key.serialize_pem()))
+        };
+        let (server_certificate, server_key) = issue(ExtendedKeyUsagePurpose::ServerAuth)?;
+        let (client_certificate, client_key) = issue(ExtendedKeyUsagePurpose::ClientAuth)?;
+        Ok(Self {
+            ca: ca.pem(),
+            client_certificate,
+            client_key,
+            server_certificate,
+            server_key,
+        })
+    }
+
+    /// Writes the server's files into `dir`, and returns the configuration that uses them.
+    pub(super) fn install(&self, dir: &Path, port: u16) -> Vec<String> {
+        let mut lines = vec![
+            "port 0".to_owned(),
+            format!("tls-port {port}"),
+            "tls-auth-clients no".to_owned(),
+        ];
+        for (setting, pem) in [
+            ("tls-ca-cert-file", &self.ca),
+            ("tls-cert-file", &self.server_certificate),
+            ("tls-key-file", &self.server_key),
+        ] {
+            let path = dir.join(setting);
+            fs::write(&path, pem).expect("cannot write a certificate");
+            lines.push(format!("{setting} {path:?}"));
+        }
+        lines
+    }
+}
+
+impl fmt::Debug for Certificates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Certificates").finish_non_exhaustive()
+    }
+}
