@@ -22,18 +22,18 @@ impl Redis {
     /// sentinels pass over a replica that has been detached for more than ten seconds.
     pub async fn detach(&self) {
         // With a wrong password, each attempt to reconnect fails.
-        self.command(&["CONFIG", "SET", "masterauth", "wrong"])
+        self.repeatable(&["CONFIG", "SET", "masterauth", "wrong"])
             .await;
-        self.command(&["CLIENT", "KILL", "TYPE", "master"]).await;
+        self.repeatable(&["CLIENT", "KILL", "TYPE", "master"]).await;
     }
 
     /// Undoes [`detach`](Self::detach).
     pub async fn reattach(&self) {
-        self.command(&["CONFIG", "SET", "masterauth", ""]).await;
+        self.repeatable(&["CONFIG", "SET", "masterauth", ""]).await;
     }
 
     pub(super) async fn is_primary(&self) -> bool {
-        self.command(&["ROLE"]).await.list()[0].text() == "master"
+        self.repeatable(&["ROLE"]).await.list()[0].text() == "master"
     }
 
     pub(super) fn port_text(&self) -> String {

@@ -116,7 +116,7 @@ impl Redis {
 
     /// The keys that match a glob pattern, sorted. They must be UTF-8.
     pub async fn keys(&self, pattern: &str) -> Vec<String> {
-        let reply = self.command(&["KEYS", pattern]).await;
+        let reply = self.repeatable(&["KEYS", pattern]).await;
         let mut keys: Vec<_> = reply.list().iter().map(|key| key.text().into()).collect();
         keys.sort();
         keys
@@ -124,9 +124,18 @@ impl Redis {
 
     /// One field of `INFO`, such as `used_memory` or `cmdstat_get`.
     pub async fn info(&self, field: &str) -> Option<String> {
-        let reply = self.command(&["INFO", "everything"]).await;
+        let reply = self.repeatable(&["INFO", "everything"]).await;
         let mut fields = reply.text().lines().filter_map(|line| line.split_once(':'));
         fields.find_map(|(name, value)| (name == field).then(|| value.to_owned()))
+    }
+
+    /// Runs a command that is safe to run twice, since a sentinel that changes a server's role
+    /// also closes every connection to it.
+    pub(super) async fn repeatable(&self, command: &[&str]) -> Reply {
+        match self.try_command(command).await {
+            Ok(reply) => reply,
+            Err(_) => self.command(command).await,
+        }
     }
 
     /// Starts the process and waits until it has loaded its data. The error is its log.
