@@ -58,11 +58,7 @@ impl<T: Clone> Checkpoint<T> {
         matches: impl FnMut(&T) -> bool + Send + 'static,
     ) -> Hold<T> {
         let (sender, caught) = watch::channel(Vec::new());
-        lock(&self.0).push(Trap {
-            matches: Box::new(matches),
-            capacity,
-            caught: sender,
-        });
+        lock(&self.0).push(Trap { matches: Box::new(matches), capacity, caught: sender });
         Hold { caught }
     }
 

@@ -45,10 +45,7 @@ impl Logs {
             .without_time()
             .with_writer(move || writer.clone())
             .finish();
-        Self {
-            buffer,
-            _guard: tracing::subscriber::set_default(subscriber),
-        }
+        Self { buffer, _guard: tracing::subscriber::set_default(subscriber) }
     }
 
     /// Everything logged so far.

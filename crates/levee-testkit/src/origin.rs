@@ -101,11 +101,7 @@ impl Default for Origin {
 impl<T: Clone> Origin<T> {
     /// An origin that answers with `value`.
     pub fn with_value(value: T) -> Self {
-        let script = Script {
-            value,
-            mode: Mode::Answer,
-            delay: Duration::ZERO,
-        };
+        let script = Script { value, mode: Mode::Answer, delay: Duration::ZERO };
         Self {
             script: watch::Sender::new(script),
             counts: watch::Sender::default(),
@@ -190,8 +186,7 @@ impl<T: Clone> Origin<T> {
 
     /// Waits until no call is running.
     pub async fn idle(&self) {
-        self.until("the origin is idle", |counts| counts.running == 0)
-            .await;
+        self.until("the origin is idle", |counts| counts.running == 0).await;
     }
 
     async fn until(&self, what: &str, condition: impl FnMut(&Counts) -> bool) {

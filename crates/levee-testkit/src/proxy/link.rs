@@ -82,8 +82,7 @@ impl Link {
 
         let upstream = async {
             tokio::join!(
-                read(shared, from_client, commands, |frame| self
-                    .note(shared, frame)),
+                read(shared, from_client, commands, |frame| self.note(shared, frame)),
                 self.forward_commands(shared, queued_commands, to_server),
             )
         };

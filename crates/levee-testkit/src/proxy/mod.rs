@@ -85,26 +85,16 @@ impl Proxy {
         topology: Topology,
         servers: impl IntoIterator<Item = &'a Redis>,
     ) -> Self {
-        let route = |server: &Redis| Route {
-            front: Port::reserve(),
-            server: server.addr(),
-        };
+        let route = |server: &Redis| Route { front: Port::reserve(), server: server.addr() };
         let shared = Arc::new(Shared {
             routes: servers.into_iter().map(route).collect(),
             ..Shared::default()
         });
         let listeners = shared.routes.iter().map(|route| {
-            let listener = route
-                .front
-                .listen()
-                .expect("cannot listen on a reserved port");
+            let listener = route.front.listen().expect("cannot listen on a reserved port");
             Arc::clone(&shared).serve(listener, route.server)
         });
-        let proxy = Self {
-            topology,
-            _listeners: listeners.collect(),
-            shared,
-        };
+        let proxy = Self { topology, _listeners: listeners.collect(), shared };
         proxy.reset_record();
         proxy
     }
@@ -221,10 +211,7 @@ impl Proxy {
 
     /// Forgets the commands and counts so far, and records from here on.
     pub fn reset_record(&self) {
-        *lock(&self.shared.record) = Record {
-            commands: Some(Vec::new()),
-            ..Record::default()
-        };
+        *lock(&self.shared.record) = Record { commands: Some(Vec::new()), ..Record::default() };
     }
 
     /// Stops keeping commands, which a long run has no memory for.
@@ -239,8 +226,7 @@ impl Proxy {
     fn open(&self, among: Links) -> Vec<Arc<Link>> {
         let links = lock(&self.shared.links);
         let open = links.iter().filter_map(Weak::upgrade);
-        open.filter(|link| link.is_among(among) && !link.is_cut())
-            .collect()
+        open.filter(|link| link.is_among(among) && !link.is_cut()).collect()
     }
 }
 

@@ -126,8 +126,7 @@ impl Cluster {
             if i < SHARDS {
                 let first = (i * SLOTS / SHARDS).to_string();
                 let last = ((i + 1) * SLOTS / SHARDS - 1).to_string();
-                node.command(&["CLUSTER", "ADDSLOTSRANGE", &first, &last])
-                    .await;
+                node.command(&["CLUSTER", "ADDSLOTSRANGE", &first, &last]).await;
             }
             for other in &nodes[..i] {
                 node.meet(other).await;
@@ -158,11 +157,7 @@ impl Cluster {
                 ranges.find(|range| (range[0].int()..=range[1].int()).contains(&slot.into()))?;
             ports.push(range[2].list()[1].int());
         }
-        let named = |node: &&Redis| {
-            ports
-                .iter()
-                .all(|port| *port == i64::from(node.addr().port()))
-        };
+        let named = |node: &&Redis| ports.iter().all(|port| *port == i64::from(node.addr().port()));
         self.live_nodes().find(named)
     }
 
@@ -184,8 +179,7 @@ impl Redis {
     async fn meet(&self, other: &Redis) {
         let gossip = other.cluster_port.as_ref().expect("it is a cluster node");
         let (port, gossip) = (other.port_text(), gossip.number().to_string());
-        self.command(&["CLUSTER", "MEET", "127.0.0.1", &port, &gossip])
-            .await;
+        self.command(&["CLUSTER", "MEET", "127.0.0.1", &port, &gossip]).await;
     }
 
     async fn replicate(&self, primary: &Redis) {

@@ -19,12 +19,7 @@ impl<'a> Migration<'a> {
         source: &'a Redis,
         target: &'a Redis,
     ) -> Self {
-        let migration = Self {
-            cluster,
-            slot,
-            source,
-            target,
-        };
+        let migration = Self { cluster, slot, source, target };
         migration.set_slot(target, "IMPORTING", source).await;
         migration.set_slot(source, "MIGRATING", target).await;
         migration
@@ -33,16 +28,7 @@ impl<'a> Migration<'a> {
     /// Moves one key of the slot, if it is still on the source.
     pub async fn move_key(&self, key: impl AsRef<[u8]>) {
         let port = self.target.port_text();
-        let words = [
-            "MIGRATE",
-            "127.0.0.1",
-            &port,
-            "",
-            "0",
-            "10000",
-            "REPLACE",
-            "KEYS",
-        ];
+        let words = ["MIGRATE", "127.0.0.1", &port, "", "0", "10000", "REPLACE", "KEYS"];
         let mut command = words.map(str::as_bytes).to_vec();
         command.push(key.as_ref());
         self.source.command(&command).await;
@@ -74,7 +60,6 @@ impl<'a> Migration<'a> {
 
     async fn set_slot(&self, on: &Redis, state: &str, peer: &Redis) {
         let (slot, peer) = (self.slot.to_string(), peer.node_id().await);
-        on.command(&["CLUSTER", "SETSLOT", &slot, state, &peer])
-            .await;
+        on.command(&["CLUSTER", "SETSLOT", &slot, state, &peer]).await;
     }
 }

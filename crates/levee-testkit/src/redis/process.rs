@@ -35,10 +35,7 @@ impl Process {
                      installs Redis, or set LEVEE_REDIS_SERVER to a Redis 7 or later server binary"
                 )
             });
-        Self {
-            child,
-            frozen: false,
-        }
+        Self { child, frozen: false }
     }
 
     pub(super) fn has_exited(&mut self) -> bool {

@@ -22,8 +22,7 @@ impl Redis {
     /// sentinels pass over a replica that has been detached for more than ten seconds.
     pub async fn detach(&self) {
         // With a wrong password, each attempt to reconnect fails.
-        self.repeatable(&["CONFIG", "SET", "masterauth", "wrong"])
-            .await;
+        self.repeatable(&["CONFIG", "SET", "masterauth", "wrong"]).await;
         self.repeatable(&["CLIENT", "KILL", "TYPE", "master"]).await;
     }
 

@@ -8,9 +8,7 @@ use crate::Proxy;
 use crate::wait::poll_for;
 
 const SENTINELS: usize = 3;
-const TOPOLOGY: Topology = Topology::Sentinel {
-    sentinels: SENTINELS,
-};
+const TOPOLOGY: Topology = Topology::Sentinel { sentinels: SENTINELS };
 
 /// A primary, a replica and three sentinels, which replace a primary that is silent for a second.
 #[derive(Debug)]

@@ -42,22 +42,13 @@ impl Certificates {
         };
         let (server_certificate, server_key) = issue(ExtendedKeyUsagePurpose::ServerAuth)?;
         let (client_certificate, client_key) = issue(ExtendedKeyUsagePurpose::ClientAuth)?;
-        Ok(Self {
-            ca: ca.pem(),
-            client_certificate,
-            client_key,
-            server_certificate,
-            server_key,
-        })
+        Ok(Self { ca: ca.pem(), client_certificate, client_key, server_certificate, server_key })
     }
 
     /// Writes the server's files into `dir`, and returns the configuration that uses them.
     pub(super) fn install(&self, dir: &Path, port: u16) -> Vec<String> {
-        let mut lines = vec![
-            "port 0".to_owned(),
-            format!("tls-port {port}"),
-            "tls-auth-clients no".to_owned(),
-        ];
+        let mut lines =
+            vec!["port 0".to_owned(), format!("tls-port {port}"), "tls-auth-clients no".to_owned()];
         for (setting, pem) in [
             ("tls-ca-cert-file", &self.ca),
             ("tls-cert-file", &self.server_certificate),

@@ -20,9 +20,7 @@ async fn a_shard_fails_over_on_request_and_when_its_primary_dies() {
 async fn a_slot_moves_a_step_at_a_time() {
     let cluster = Cluster::start().await;
     let source = cluster.owner("{slot}").await;
-    source
-        .command(&["MSET", "{slot}a", "1", "{slot}b", "2"])
-        .await;
+    source.command(&["MSET", "{slot}a", "1", "{slot}b", "2"]).await;
 
     let migration = cluster.begin_migration("{slot}").await;
     migration.move_key("{slot}a").await;

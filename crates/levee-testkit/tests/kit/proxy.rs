@@ -20,12 +20,7 @@ impl Setup {
         let mut subscriber = Connection::open(proxy.addr()).await;
         subscriber.command(&["SUBSCRIBE", "bus", "other"]).await;
         subscriber.receive().await;
-        Self {
-            redis,
-            proxy,
-            client,
-            subscriber,
-        }
+        Self { redis, proxy, client, subscriber }
     }
 
     async fn publish(&mut self, payload: &str) {
@@ -34,9 +29,7 @@ impl Setup {
     }
 
     async fn next_payload(&mut self) -> String {
-        self.subscriber.receive().await.unwrap().list()[2]
-            .text()
-            .into()
+        self.subscriber.receive().await.unwrap().list()[2].text().into()
     }
 
     async fn takes_new_connections(&self) -> bool {
@@ -48,24 +41,11 @@ impl Setup {
 #[tokio::test]
 async fn a_held_reply_belongs_to_a_script_that_has_run() {
     let mut s = Setup::new().await;
-    let hold = s
-        .proxy
-        .hold_reply(|command| command.is_script() && command.mentions("n"));
-    let unknown = s
-        .client
-        .command(&["EVALSHA", &"0".repeat(40), "1", "n"])
-        .await;
+    let hold = s.proxy.hold_reply(|command| command.is_script() && command.mentions("n"));
+    let unknown = s.client.command(&["EVALSHA", &"0".repeat(40), "1", "n"]).await;
     assert!(matches!(unknown, Some(Reply::Error(_))));
 
-    s.client
-        .send(&[
-            "EVAL",
-            "return redis.call('INCR', KEYS[1])",
-            "1",
-            "n",
-            "arg",
-        ])
-        .await;
+    s.client.send(&["EVAL", "return redis.call('INCR', KEYS[1])", "1", "n", "arg"]).await;
     assert_eq!(hold.reached().await.script_keys(), ["n"]);
     assert_eq!(s.redis.command(&["GET", "n"]).await.text(), "1");
     assert!(is_silent(&mut s.client).await);
@@ -129,10 +109,7 @@ async fn a_black_hole_swallows_old_connections_only() {
     s.redis.kill();
     assert!(is_silent(&mut s.client).await);
     drop((s.client, s.subscriber));
-    eventually("the links close", async || {
-        s.proxy.connections(Links::All) == 0
-    })
-    .await;
+    eventually("the links close", async || s.proxy.connections(Links::All) == 0).await;
 }
 
 #[tokio::test]
@@ -169,15 +146,9 @@ async fn commands_and_returned_bytes_are_recorded() {
     s.proxy.reset_record();
     let value = vec![0xff; 1_000_000];
     s.client.command(&[b"SET", &b"key"[..], &value]).await;
-    assert_eq!(
-        s.client.command(&["get", "key"]).await.unwrap().bytes(),
-        value
-    );
+    assert_eq!(s.client.command(&["get", "key"]).await.unwrap().bytes(), value);
 
     assert_eq!(s.proxy.commands().len(), 2);
     assert_eq!(s.proxy.count(|command| command.is("GET")), 1);
-    assert_eq!(
-        s.proxy.bytes_returned(),
-        "+OK\r\n$1000000\r\n\r\n".len() + value.len()
-    );
+    assert_eq!(s.proxy.bytes_returned(), "+OK\r\n$1000000\r\n\r\n".len() + value.len());
 }

@@ -27,11 +27,7 @@ async fn sentinels_behind_a_proxy_point_at_the_proxy() {
     let sentinel = Sentinel::start().await;
     let proxy = sentinel.proxy().await;
     let ask = ["SENTINEL", "get-master-addr-by-name", Sentinel::SERVICE];
-    let reply = Connection::open(proxy.addr())
-        .await
-        .command(&ask)
-        .await
-        .unwrap();
+    let reply = Connection::open(proxy.addr()).await.command(&ask).await.unwrap();
     let addr = format!("{}:{}", reply.list()[0].text(), reply.list()[1].text());
 
     let mut client = Connection::open(addr.parse().unwrap()).await;

@@ -48,10 +48,7 @@ async fn a_frozen_server_answers_once_it_is_thawed() {
 #[tokio::test]
 async fn a_password_locks_out_clients_but_not_the_kit() {
     let redis = Redis::builder().config("requirepass secret").start().await;
-    let reply = Connection::open(redis.addr())
-        .await
-        .command(&["PING"])
-        .await;
+    let reply = Connection::open(redis.addr()).await.command(&["PING"]).await;
     assert!(matches!(reply, Some(Reply::Error(error)) if error.starts_with("NOAUTH")));
     assert_eq!(redis.info("role").await.unwrap(), "master");
 }
