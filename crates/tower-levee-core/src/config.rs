@@ -1,0 +1,45 @@
+//! The settings of an instance, after the builder has checked them.
+
+use std::time::Duration;
+
+use crate::clock::Clock;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub namespace: String,
+    pub memory_capacity: u64,
+    pub max_entry_size: usize,
+    /// `None` trusts a copy for the entry's whole life.
+    pub memory_ttl: Option<Duration>,
+    pub jitter: f64,
+    pub beta: f64,
+    pub lease: Duration,
+    pub load_timeout: Duration,
+    pub max_loads: usize,
+    pub origin_wait: Duration,
+    pub redis_timeout: Duration,
+    pub heartbeat: Duration,
+    pub clock: Clock,
+}
+
+impl Config {
+    pub const MEMORY_TTL_WITH_REDIS: Duration = Duration::from_secs(3);
+
+    pub fn new(namespace: String) -> Self {
+        Self {
+            namespace,
+            memory_capacity: 64 << 20,
+            max_entry_size: 2 << 20,
+            memory_ttl: None,
+            jitter: 0.1,
+            beta: 1.0,
+            lease: Duration::from_millis(1500),
+            load_timeout: Duration::from_secs(30),
+            max_loads: 256,
+            origin_wait: Duration::from_secs(1),
+            redis_timeout: Duration::from_millis(250),
+            heartbeat: Duration::from_millis(500),
+            clock: Clock::new(),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! What becomes of a load's verdict: in memory at once, and in Redis after the callers have theirs.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::state::{Engine, Outcome};
+use super::turn::Destination;
+use crate::clock::Time;
+use crate::entry::{Entry, Facts};
+use crate::error::InvalidateError;
+use crate::fleet::{Ending, Fence, Link, Stamp, Stored};
+use crate::key::Key;
+use crate::load::{Encode, Fill, Refusal, Source, Verdict};
+
+/// What is noted just before a load.
+pub(super) struct Basis {
+    /// The ledger's position.
+    since: u64,
+    began: Time,
+    destination: Destination,
+}
+
+/// What is left to do when the callers have their answers.
+pub(super) enum Sequel {
+    Store { entry: Arc<Entry>, encode: Encode, link: Arc<Link>, fence: Fence },
+    AwaitRest(oneshot::Receiver<Box<Fill>>, Basis),
+}
+
+impl Engine {
+    pub(super) fn basis(&self, destination: Destination) -> Basis {
+        Basis { since: self.ledger.position(), began: self.now(), destination }
+    }
+
+    pub(super) fn conclude(
+        &self,
+        key: &Key,
+        verdict: Verdict,
+        mut basis: Basis,
+    ) -> (Outcome, Option<Sequel>) {
+        let (outcome, ending, sequel) = match verdict {
+            Verdict::Store(fill) if fill.lifetime.is_reusable() => {
+                let (entry, encode) = self.keep(key, *fill, &basis);
+                self.passes.forget(key);
+                let outcome = Outcome::Entry(entry.clone(), Source::Flight);
+                return (
+                    outcome,
+                    basis.destination.map(|(link, fence)| Sequel::Store {
+                        entry,
+                        encode,
+                        link,
+                        fence,
+                    }),
+                );
+            }
+            // Every request must ask the origin, so there is nothing to share or to queue for.
+            // The copy in memory lets them ask conditionally.
+            Verdict::Store(fill) => {
+                drop(self.keep(key, *fill, &basis));
+                self.passes.remember(key, self.now());
+                (Outcome::Again, Ending::Uncacheable, None)
+            }
+            Verdict::Share(fill) => {
+                self.drop_copy(key);
+                (
+                    Outcome::Entry(self.entry(key, *fill, &basis).0, Source::Flight),
+                    Ending::NotStored,
+                    None,
+                )
+            }
+            Verdict::Uncacheable => {
+                self.give_up(key);
+                (Outcome::Again, Ending::Uncacheable, None)
+            }
+            Verdict::Open(rest) => {
+                self.give_up(key);
+                let unfenced = |(link, _): &(Arc<Link>, Fence)| {
+                    (link.clone(), Fence::Unchanged(Stamp::default()))
+                };
+                let later =
+                    Basis { destination: basis.destination.as_ref().map(unfenced), ..basis };
+                (Outcome::Again, Ending::Uncacheable, Some(Sequel::AwaitRest(rest, later)))
+            }
+            Verdict::Aside => (Outcome::Again, Ending::Failed, None),
+            Verdict::Failed(shared) => {
+                (Outcome::Refused(Refusal::Failed(shared)), Ending::Failed, None)
+            }
+        };
+        if let Some((_, fence)) = basis.destination.take() {
+            fence.end(ending);
+        }
+        (outcome, sequel)
+    }
+
+    pub(super) async fn follow_up(&self, key: &Key, mut sequel: Option<Sequel>) {
+        if let Some(Sequel::AwaitRest(rest, basis)) = sequel {
+            let rest = tokio::time::timeout(
+                self.config.load_timeout,
+                self.abandoned.run_until_cancelled(rest),
+            );
+            let Ok(Some(Ok(fill))) = rest.await else {
+                return;
+            };
+            sequel = self.conclude(key, Verdict::Store(fill), basis).1;
+        }
+        let (Some(Sequel::Store { entry, encode, link, fence }), Some(fleet)) =
+            (sequel, &self.fleet)
+        else {
+            return;
+        };
+        let began = self.now();
+        match fleet.store(&link, &entry, encode, fence).await {
+            Stored::Yes => entry.trust(began, &self.config),
+            Stored::Fenced => self.memory.remove(&entry),
+            Stored::No => {}
+        }
+    }
+
+    /// Replaces the entry of `key` across the fleet.
+    pub async fn set(self: &Arc<Self>, key: &Key, verdict: Verdict) -> Result<(), InvalidateError> {
+        let invalidated = self.invalidate(vec![key.subject()]).await;
+        let basis = self.basis(self.link().map(|(_, link)| (link, Fence::None)));
+        self.follow_up(key, self.conclude(key, verdict, basis).1).await;
+        invalidated
+    }
+
+    /// The key is not cacheable now: its copy goes, and its requests stop queueing.
+    pub(super) fn give_up(&self, key: &Key) {
+        self.drop_copy(key);
+        self.passes.remember(key, self.now());
+    }
+
+    fn drop_copy(&self, key: &Key) {
+        if let Some(copy) = self.memory.get(key.as_bytes()) {
+            self.memory.remove(&copy);
+        }
+    }
+
+    /// Makes the entry and, unless a purge has overtaken its load, puts it in memory.
+    fn keep(&self, key: &Key, fill: Fill, basis: &Basis) -> (Arc<Entry>, Encode) {
+        let (entry, encode) = self.entry(key, fill, basis);
+        if entry.holds(&self.ledger) {
+            self.memory.replace(self.memory.get(key.as_bytes()).as_deref(), entry.clone());
+        }
+        (entry, encode)
+    }
+
+    fn entry(&self, key: &Key, fill: Fill, basis: &Basis) -> (Arc<Entry>, Encode) {
+        let born = self.now();
+        let facts = Facts {
+            id: rand::random(),
+            tags: key.implicit_tags().into_iter().chain(fill.tags).collect(),
+            born,
+            lifetime: fill.lifetime.capped(),
+            load_time: born - basis.began,
+        };
+        let entry =
+            Entry::new(key.clone(), fill.value, fill.size, facts, basis.since, &self.config);
+        // Until Redis confirms it, the data is as old as the load's start. But a load slower than
+        // the memory TTL must still be worth something while Redis is away.
+        let half = self.config.memory_ttl.unwrap_or_default() / 2;
+        entry.trust(basis.began.max(born - half), &self.config);
+        (Arc::new(entry), fill.encode)
+    }
+}

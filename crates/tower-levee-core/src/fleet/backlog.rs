@@ -1,0 +1,205 @@
+//! Invalidations on their way to Redis, and those that may have to be sent again.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use crate::clock::Time;
+use crate::tag::Tag;
+
+/// Past this many distinct tags, a list turns into clearing the namespace.
+const MOST_TAGS: usize = 100_000;
+
+/// For this long after Redis acknowledged it, an invalidation is replayed on every reconnect.
+const REPLAY_WINDOW: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    lists: Mutex<Lists>,
+    /// A caller has been told that its invalidation is queued. Until that is sent, Redis has data
+    /// which this instance must not read.
+    overdue: AtomicBool,
+    added: Notify,
+    sent: Notify,
+}
+
+#[derive(Default)]
+struct Lists {
+    pending: HashSet<Tag>,
+    waiters: Vec<oneshot::Sender<()>>,
+    /// The number of tags in the batch that is being sent.
+    sending: usize,
+    /// The last attempt failed and no other has begun, so callers need not wait.
+    stalled: bool,
+    recent: HashMap<Tag, Time>,
+}
+
+/// Tags that are being sent. Dropping this before it is [`sent`](Self::sent) queues them again.
+pub(super) struct Batch<'a> {
+    backlog: &'a Backlog,
+    pub tags: Vec<Tag>,
+    waiters: Vec<oneshot::Sender<()>>,
+}
+
+impl Backlog {
+    /// The receiver gets a value once Redis has the tags, or an error if they stay queued.
+    pub fn add(&self, tags: &[Tag]) -> oneshot::Receiver<()> {
+        let (waiter, sent) = oneshot::channel();
+        let mut lists = self.lists.lock();
+        lists.enqueue(tags.iter().copied());
+        if lists.stalled {
+            self.overdue.store(true, SeqCst);
+        } else {
+            lists.waiters.push(waiter);
+        }
+        self.added.notify_one();
+        sent
+    }
+
+    /// Takes all that is pending. One batch is out at a time, and what comes meanwhile makes the
+    /// next one, so a service that writes a lot sends few, large announcements.
+    pub fn take(&self) -> Option<Batch<'_>> {
+        let mut lists = self.lists.lock();
+        lists.stalled = false;
+        lists.sending = lists.pending.len();
+        let tags: Vec<_> = std::mem::take(&mut lists.pending).into_iter().collect();
+        (!tags.is_empty()).then(|| Batch {
+            backlog: self,
+            tags,
+            waiters: std::mem::take(&mut lists.waiters),
+        })
+    }
+
+    pub async fn added(&self) {
+        self.added.notified().await;
+    }
+
+    /// Tells every caller who waits that Redis cannot be reached.
+    pub fn stall(&self) {
+        let mut lists = self.lists.lock();
+        lists.stalled = true;
+        if !lists.pending.is_empty() || lists.sending > 0 {
+            self.overdue.store(true, SeqCst);
+        }
+        lists.waiters.clear();
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.overdue.load(SeqCst)
+    }
+
+    /// The number of tags that Redis has not acknowledged.
+    pub fn len(&self) -> usize {
+        let lists = self.lists.lock();
+        lists.pending.len() + lists.sending
+    }
+
+    pub async fn emptied(&self) {
+        loop {
+            let sent = self.sent.notified();
+            if self.len() == 0 {
+                return;
+            }
+            sent.await;
+        }
+    }
+
+    /// Queues the recent invalidations again, since a new connection may lead to a server that
+    /// never had them.
+    pub fn replay_recent(&self) {
+        let mut lists = self.lists.lock();
+        let recent = std::mem::take(&mut lists.recent);
+        lists.enqueue(recent.into_keys());
+    }
+
+    /// Called only while connected, so the window does not run during an outage.
+    pub fn forget_old(&self, now: Time) {
+        self.lists.lock().recent.retain(|_, sent| now < *sent + REPLAY_WINDOW);
+    }
+}
+
+impl Lists {
+    fn enqueue(&mut self, tags: impl Iterator<Item = Tag>) {
+        self.pending.extend(tags);
+        if self.pending.len() > MOST_TAGS || self.pending.contains(&Tag::NAMESPACE) && self.stalled
+        {
+            self.pending = HashSet::from_iter([Tag::NAMESPACE]);
+        }
+    }
+}
+
+impl Batch<'_> {
+    pub fn sent(mut self, now: Time) {
+        let mut lists = self.backlog.lists.lock();
+        lists.sending = 0;
+        lists.recent.extend(self.tags.drain(..).map(|tag| (tag, now)));
+        if lists.recent.len() > MOST_TAGS {
+            lists.recent = HashMap::from_iter([(Tag::NAMESPACE, now)]);
+        }
+        if !lists.stalled || lists.pending.is_empty() {
+            self.backlog.overdue.store(false, SeqCst);
+        }
+        for waiter in self.waiters.drain(..) {
+            let _ = waiter.send(());
+        }
+        self.backlog.sent.notify_waiters();
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        if !self.tags.is_empty() {
+            let mut lists = self.backlog.lists.lock();
+            lists.sending = 0;
+            lists.enqueue(self.tags.drain(..));
+            drop(lists);
+            self.backlog.stall();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tags(range: std::ops::Range<usize>) -> Vec<Tag> {
+        range.map(|n| Tag((n as u128 + 1).to_le_bytes())).collect()
+    }
+
+    #[test]
+    fn a_failed_batch_is_queued_and_bars_reads_until_it_is_sent() {
+        let backlog = Backlog::default();
+        let mut sent = backlog.add(&tags(0..2));
+        drop(backlog.take());
+        assert_eq!(sent.try_recv(), Err(oneshot::error::TryRecvError::Closed));
+        let batch = backlog.take().unwrap();
+        assert!(backlog.is_overdue());
+        assert_eq!(batch.tags.len(), 2);
+        batch.sent(Time(0));
+        assert!(!backlog.is_overdue());
+    }
+
+    #[test]
+    fn too_many_tags_turn_into_clearing_the_namespace() {
+        let backlog = Backlog::default();
+        backlog.add(&tags(0..MOST_TAGS));
+        assert_eq!(backlog.len(), MOST_TAGS);
+        backlog.add(&tags(MOST_TAGS..MOST_TAGS + 1));
+        assert_eq!(backlog.take().unwrap().tags, [Tag::NAMESPACE]);
+    }
+
+    #[test]
+    fn only_recent_invalidations_are_replayed() {
+        let backlog = Backlog::default();
+        for (tags, time) in [(tags(0..1), Time(0)), (tags(1..2), Time(1))] {
+            backlog.add(&tags);
+            backlog.take().unwrap().sent(time);
+        }
+        backlog.forget_old(Time(0) + REPLAY_WINDOW);
+        backlog.replay_recent();
+        assert_eq!(backlog.take().unwrap().tags, tags(1..2));
+    }
+}

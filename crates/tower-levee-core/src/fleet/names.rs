@@ -1,0 +1,71 @@
+//! The names of keys and channels in Redis.
+//!
+//! What stands in braces chooses the cluster slot: an entry shares one with its lease, and a token
+//! with its set. Only the names of entries and leases carry the format version, so that purges
+//! reach every version.
+
+use bytes::Bytes;
+
+use super::format::VERSION;
+use super::scripts::nonce;
+use crate::key::Key;
+use crate::tag::Tag;
+
+/// The part of a key's digest that names it in Redis.
+pub(super) type KeyName = [u8; 16];
+
+pub(super) fn key_name(key: &Key) -> KeyName {
+    std::array::from_fn(|i| key.digest()[i])
+}
+
+pub(super) struct Names {
+    /// `levee:<namespace>:`
+    pub prefix: String,
+    pub counter: Bytes,
+    pub bus_channel: String,
+    pub wake_channel: String,
+}
+
+impl Names {
+    pub fn new(namespace: &str, database: u8) -> Self {
+        let prefix = format!("levee:{namespace}:");
+        Self {
+            counter: format!("{prefix}bus").into(),
+            bus_channel: format!("{prefix}bus:{database}"),
+            wake_channel: format!("{prefix}wake{VERSION}:{database}"),
+            prefix,
+        }
+    }
+
+    /// A channel that only one connection listens to.
+    pub fn new_echo_channel(&self) -> String {
+        format!("{}echo:{}", self.prefix, nonce())
+    }
+
+    pub fn entry(&self, key: &Key) -> Bytes {
+        self.name(&[b'e', b'0' + VERSION], key_name(key), "")
+    }
+
+    pub fn lease(&self, key: &Key) -> Bytes {
+        self.name(&[b'l', b'0' + VERSION], key_name(key), "")
+    }
+
+    pub fn token(&self, tag: Tag) -> Bytes {
+        self.name(b"t", tag.0, "")
+    }
+
+    pub fn set(&self, tag: Tag) -> Bytes {
+        self.name(b"s", tag.0, "")
+    }
+
+    /// Where a purge moves the tag's set to have it swept.
+    pub fn sweep_list(&self, tag: Tag, purge: &str) -> Bytes {
+        self.name(b"d", tag.0, purge)
+    }
+
+    fn name(&self, kind: &[u8], id: [u8; 16], suffix: &str) -> Bytes {
+        let mut digits = [0; 32];
+        hex::encode_to_slice(id, &mut digits).expect("two digits for each byte");
+        [self.prefix.as_bytes(), kind, b":{", &digits, b"}", suffix.as_bytes()].concat().into()
+    }
+}

@@ -1,0 +1,83 @@
+//! Carrying invalidations out in Redis.
+//!
+//! Where the steps are separate they are: announce, unlink the tokens, announce again. The first
+//! announcement stops a load that takes a new token just after the unlink. The second reaches an
+//! instance that read the old entry just before it. On one server a single script does it all.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::bus::Announcement;
+use super::link::Link;
+use super::scripts::{PURGE, nonce};
+use super::slots::Slots;
+use super::state::Fleet;
+use super::sweep::Chore;
+use crate::redis::Fault;
+use crate::tag::Tag;
+
+/// Few enough to keep one script under a millisecond.
+const TAGS_PER_ANNOUNCEMENT: usize = 128;
+
+const RETRY: Duration = Duration::from_millis(50);
+
+impl Fleet {
+    /// Sends invalidations as they come. The heartbeat decides when the connection is beyond use.
+    pub(super) async fn purge_continually(&self, link: &Link) -> Fault {
+        loop {
+            match self.purge_pending(link).await {
+                Ok(()) => self.backlog.added().await,
+                Err(_) => tokio::time::sleep(RETRY).await,
+            }
+        }
+    }
+
+    pub(super) async fn purge_pending(&self, link: &Link) -> Result<(), Fault> {
+        let Some(batch) = self.backlog.take() else {
+            return Ok(());
+        };
+        for tags in batch.tags.chunks(TAGS_PER_ANNOUNCEMENT) {
+            if link.slots == Slots::Mixed {
+                self.run_purge(link, tags, tags).await?;
+            } else {
+                self.run_purge(link, &[], tags).await?;
+                let unlink = |tags: Vec<Tag>| async move {
+                    self.run_purge(link, &tags, &[]).await.map(|()| vec![()])
+                };
+                link.slots.each(tags.to_vec(), |&tag| link.names.token(tag), unlink).await?;
+                self.run_purge(link, &[], tags).await?;
+            }
+        }
+        // Until now a read could still find the old entries.
+        self.ledger.record(&batch.tags);
+        batch.sent(self.config.clock.now());
+        Ok(())
+    }
+
+    async fn run_purge(&self, link: &Link, unlink: &[Tag], announce: &[Tag]) -> Result<(), Fault> {
+        let (names, purge) = (&link.names, nonce());
+        let keys = unlink
+            .iter()
+            .flat_map(|&tag| [names.token(tag), names.set(tag), names.sweep_list(tag, &purge)]);
+        let (mut keys, mut args): (Vec<_>, _) = (keys.collect(), Vec::new());
+        if !announce.is_empty() {
+            keys.push(names.counter.clone());
+            args = vec![
+                nonce().into(),
+                names.bus_channel.clone().into(),
+                Announcement::body(self.bus.id, announce),
+            ];
+        }
+        let tokens = link.client.eval(&PURGE, &keys, &args).await?.into_array(unlink.len())?;
+        for (&tag, token) in unlink.iter().zip(tokens) {
+            if let Some(token) = token.into_bytes() {
+                self.chores.add(Chore::Sweep {
+                    list: names.sweep_list(tag, &purge),
+                    token: Bytes::copy_from_slice(&token),
+                });
+            }
+        }
+        Ok(())
+    }
+}

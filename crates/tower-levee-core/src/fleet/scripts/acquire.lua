@@ -1,0 +1,21 @@
+-- Takes the lease, unless the entry has changed since the caller read it.
+-- KEYS: entry, lease. ARGV: the stamp that the caller saw, lease token, lease in ms.
+-- Returns 1 if taken, 0 if another holds it, 2 if the entry has changed.
+local stamp = redis.pcall('GETRANGE', KEYS[1], 0, 8)
+if type(stamp) == 'string' and stamp ~= '' and stamp ~= ARGV[1] then
+  return 2
+end
+
+if type(redis.pcall('HGET', KEYS[2], 'holder')) == 'string' and redis.call('PTTL', KEYS[2]) >= 0 then
+  -- Only a lease that somebody waits for ends with a message.
+  redis.call('HSET', KEYS[2], 'awaited', 1)
+  return 0
+end
+
+-- Redis checks its memory limit only at a script's first write, so that must be one that it can refuse.
+if redis.call('EXISTS', KEYS[2]) == 1 then
+  redis.call('UNLINK', KEYS[2])
+end
+redis.call('HSET', KEYS[2], 'holder', ARGV[2])
+redis.call('PEXPIRE', KEYS[2], ARGV[3])
+return 1

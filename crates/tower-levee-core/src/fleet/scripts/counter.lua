@@ -1,0 +1,22 @@
+-- The bus counter is "<epoch> <number>". It expires an hour after the fleet's last heartbeat.
+local COUNTER_TTL = 3600000
+
+function write_counter(key, epoch, number)
+  redis.call('SET', key, string.format('%s %d', epoch, number), 'PX', COUNTER_TTL)
+end
+
+-- A counter that is missing or malformed starts `new_epoch`.
+function read_counter(key, new_epoch)
+  local text = redis.pcall('GET', key)
+  if type(text) == 'string' then
+    local epoch, number = string.match(text, '^(%x+) (%d+)$')
+    if epoch and #epoch == 16 and #number <= 15 then
+      if redis.call('PTTL', key) < COUNTER_TTL / 2 then
+        redis.call('PEXPIRE', key, COUNTER_TTL)
+      end
+      return epoch, tonumber(number)
+    end
+  end
+  write_counter(key, new_epoch, 0)
+  return new_epoch, 0
+end

@@ -1,0 +1,37 @@
+-- Reads or creates the tokens of an entry's tags, and lists the entry in their sets.
+-- KEYS: token and set of each tag.
+-- ARGV: lifetime in ms, entry key, then for each tag a new token and whether it has a set.
+-- Returns, for each tag, its token and whether its set has members that have expired.
+local life, entry = tonumber(ARGV[1]), ARGV[2]
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local function outlive(key)
+  if redis.call('PTTL', key) < life then
+    redis.call('PEXPIRE', key, ARGV[1])
+  end
+end
+
+local function enlist(set)
+  local expiry = string.format('%d', now + life)
+  if type(redis.pcall('ZADD', set, expiry, entry)) == 'table' then
+    redis.call('UNLINK', set)
+    redis.call('ZADD', set, expiry, entry)
+  end
+  outlive(set)
+  return tonumber(redis.call('ZRANGE', set, 0, 0, 'WITHSCORES')[2]) <= now
+end
+
+local result = {}
+for i = 1, #KEYS, 2 do
+  local token = redis.pcall('GET', KEYS[i])
+  if type(token) == 'string' and #token == #ARGV[i + 2] then
+    outlive(KEYS[i])
+  else
+    token = ARGV[i + 2]
+    redis.call('SET', KEYS[i], token, 'PX', ARGV[1])
+  end
+  result[i] = token
+  result[i + 1] = ARGV[i + 3] == '1' and enlist(KEYS[i + 1]) and 1 or 0
+end
+return result

@@ -1,0 +1,93 @@
+//! The counters of one layer.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::report::LayerStats;
+use crate::stripe::Striped;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Event {
+    MemoryHit,
+    RedisHit,
+    Collapsed,
+    Stale,
+    Miss,
+    Bypassed,
+    Failed,
+    Overloaded,
+    TimedOut,
+    Load,
+    LoadFailed,
+    Refresh,
+}
+
+const EVENTS: usize = Event::Refresh as usize + 1;
+const CELLS: usize = 48;
+
+pub(crate) struct Meter {
+    name: Box<str>,
+    reasons: &'static [&'static str],
+    /// The events, then the reasons.
+    cells: Striped<[AtomicU64; CELLS]>,
+}
+
+impl Meter {
+    pub fn new(name: &str, reasons: &'static [&'static str]) -> Self {
+        assert!(EVENTS + reasons.len() <= CELLS, "a layer has too many reasons to count");
+        Self {
+            name: name.into(),
+            reasons,
+            cells: Striped::new(|| [const { AtomicU64::new(0) }; CELLS]),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn reasons(&self) -> &'static [&'static str] {
+        self.reasons
+    }
+
+    #[inline]
+    pub fn count(&self, event: Event) {
+        self.cells.mine()[event as usize].fetch_add(1, Relaxed);
+    }
+
+    #[inline]
+    pub fn count_reason(&self, reason: usize) {
+        self.cells.mine()[EVENTS + reason].fetch_add(1, Relaxed);
+    }
+
+    pub fn is_used(&self) -> bool {
+        (0..EVENTS).any(|event| self.sum(event) > 0)
+    }
+
+    pub fn add_to(&self, stats: &mut LayerStats) {
+        for (event, field) in [
+            (Event::MemoryHit, &mut stats.memory_hits),
+            (Event::RedisHit, &mut stats.redis_hits),
+            (Event::Collapsed, &mut stats.collapsed),
+            (Event::Stale, &mut stats.stale),
+            (Event::Miss, &mut stats.misses),
+            (Event::Bypassed, &mut stats.bypassed),
+            (Event::Failed, &mut stats.failed),
+            (Event::Overloaded, &mut stats.overloaded),
+            (Event::TimedOut, &mut stats.timed_out),
+            (Event::Load, &mut stats.loads),
+            (Event::LoadFailed, &mut stats.failed_loads),
+            (Event::Refresh, &mut stats.refreshes),
+        ] {
+            *field += self.sum(event as usize);
+        }
+        for (cell, reason) in (EVENTS..).zip(self.reasons) {
+            if let count @ 1.. = self.sum(cell) {
+                *stats.reasons.entry(reason).or_default() += count;
+            }
+        }
+    }
+
+    fn sum(&self, cell: usize) -> u64 {
+        self.cells.iter().map(|cells| cells[cell].load(Relaxed)).sum()
+    }
+}

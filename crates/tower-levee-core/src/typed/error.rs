@@ -1,0 +1,122 @@
+//! Why a caller has no typed value.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::error::InvalidateError;
+use crate::load::Refusal;
+
+/// Why there is no value: the load failed with `E`, or the cache gave up on it.
+pub struct LoadError<E>(Kind<E>);
+
+#[derive(Debug)]
+enum Kind<E> {
+    Inner(Arc<E>),
+    Overloaded,
+    TimedOut,
+    Panicked,
+}
+
+impl<E> LoadError<E> {
+    /// The load's own error, which every caller who waited for that load shares.
+    pub fn inner(&self) -> Option<&Arc<E>> {
+        match &self.0 {
+            Kind::Inner(error) => Some(error),
+            _ => None,
+        }
+    }
+
+    /// Whether the origin limit was reached, and no slot came free in time.
+    pub fn is_overloaded(&self) -> bool {
+        matches!(self.0, Kind::Overloaded)
+    }
+
+    /// Whether the load that this caller waited for passed the load timeout.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self.0, Kind::TimedOut)
+    }
+
+    pub(super) fn of(refusal: Refusal) -> Self
+    where
+        E: Send + Sync + 'static,
+    {
+        match refusal {
+            Refusal::Overloaded => Self(Kind::Overloaded),
+            Refusal::TimedOut => Self(Kind::TimedOut),
+            Refusal::Failed(shared) => shared
+                .and_then(|shared| shared.downcast_ref::<Self>().cloned())
+                .unwrap_or(Self(Kind::Panicked)),
+        }
+    }
+}
+
+impl<E> From<E> for LoadError<E> {
+    fn from(error: E) -> Self {
+        Self(Kind::Inner(Arc::new(error)))
+    }
+}
+
+impl<E> Clone for LoadError<E> {
+    fn clone(&self) -> Self {
+        Self(match &self.0 {
+            Kind::Inner(error) => Kind::Inner(error.clone()),
+            Kind::Overloaded => Kind::Overloaded,
+            Kind::TimedOut => Kind::TimedOut,
+            Kind::Panicked => Kind::Panicked,
+        })
+    }
+}
+
+impl<E: fmt::Debug> fmt::Debug for LoadError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<E: fmt::Display> fmt::Display for LoadError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Kind::Inner(error) => error.fmt(f),
+            Kind::Overloaded => f.write_str("the cache's origin limit is reached"),
+            Kind::TimedOut => f.write_str("the load timed out"),
+            Kind::Panicked => f.write_str("the load panicked"),
+        }
+    }
+}
+
+// No bound on `Error`, which boxed errors do not implement.
+impl<E: fmt::Debug + fmt::Display> Error for LoadError<E> {}
+
+/// Why a value was not set for the whole fleet.
+#[derive(Clone, Debug)]
+pub struct SetError(pub(super) Unset);
+
+#[derive(Clone, Debug)]
+pub(super) enum Unset {
+    /// The value cannot be stored, for this reason.
+    Value(&'static str),
+    Fleet(InvalidateError),
+}
+
+impl SetError {
+    /// Whether Redis could not be reached. This instance then has the new value, and the fleet
+    /// loses the old one when Redis is back.
+    pub fn is_queued(&self) -> bool {
+        matches!(&self.0, Unset::Fleet(error) if error.is_queued())
+    }
+}
+
+impl fmt::Display for SetError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Unset::Value(reason) => write!(
+                f,
+                "the old value is invalidated, but the new one cannot be stored: {reason}"
+            ),
+            Unset::Fleet(error) => error.fmt(f),
+        }
+    }
+}
+
+impl Error for SetError {}

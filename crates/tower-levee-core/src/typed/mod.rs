@@ -1,0 +1,13 @@
+//! Typed values: kept decoded in memory, and encoded in Redis.
+
+mod cache;
+mod cached;
+mod codec;
+mod error;
+mod load;
+mod shortcuts;
+
+pub use self::cache::TypedCache;
+pub use self::cached::Cached;
+pub use self::codec::{BoxError, Codec, MessagePack};
+pub use self::error::{LoadError, SetError};
