@@ -12,7 +12,7 @@ if type(redis.pcall('HGET', KEYS[2], 'holder')) == 'string' and redis.call('PTTL
   return 0
 end
 
--- Redis checks its memory limit only at a script's first write, so that must be one that it can refuse.
+-- A full Redis refuses only the first write of a script, so unlink nothing without need.
 if redis.call('EXISTS', KEYS[2]) == 1 then
   redis.call('UNLINK', KEYS[2])
 end

@@ -1,12 +1,12 @@
 -- The bus counter is "<epoch> <number>". It expires an hour after the fleet's last heartbeat.
 local COUNTER_TTL = 3600000
 
-function write_counter(key, epoch, number)
+local function write_counter(key, epoch, number)
   redis.call('SET', key, string.format('%s %d', epoch, number), 'PX', COUNTER_TTL)
 end
 
 -- A counter that is missing or malformed starts `new_epoch`.
-function read_counter(key, new_epoch)
+local function read_counter(key, new_epoch)
   local text = redis.pcall('GET', key)
   if type(text) == 'string' then
     local epoch, number = string.match(text, '^(%x+) (%d+)$')
