@@ -1,0 +1,133 @@
+//! The layer and its builder methods.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use http::request::Parts;
+use tower_layer::Layer;
+use tower_levee_core::{Cache, CachePolicy};
+
+use super::protocol::Grpc;
+use super::service::{GrpcCache, Methods};
+use crate::HttpCacheLayer;
+
+/// Caches the unary gRPC methods that opt in. It goes on `Server::layer`, around one generated
+/// service, or around a client's `Channel`. See the [module docs](super) for an example.
+///
+/// A handler sets its response's TTL and tags, or opts out, with a [`CachePolicy`] in the
+/// extensions of its `tonic::Response`. [`Cache::invalidate_path`] purges a whole method.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct GrpcCacheLayer {
+    http: HttpCacheLayer,
+    methods: Arc<Methods>,
+}
+
+impl GrpcCacheLayer {
+    /// A layer that caches nothing until a [`method`](Self::method) opts in.
+    pub fn new(cache: &Cache) -> Self {
+        let methods = Methods { policies: HashMap::new(), max_request_size: 64 << 10 };
+        Self {
+            http: HttpCacheLayer::for_protocol(cache, "grpc", &Grpc).labels(false),
+            methods: Arc::new(methods),
+        }
+    }
+
+    /// Caches a unary method. `policy` is a TTL, or a [`CachePolicy`] with stale windows and tags.
+    ///
+    /// # Panics
+    ///
+    /// If `path` is not of the form `/package.Service/Method`.
+    #[track_caller]
+    pub fn method(mut self, path: impl AsRef<str>, policy: impl Into<CachePolicy>) -> Self {
+        let path = path.as_ref().trim();
+        let path = match path.strip_prefix('/').unwrap_or(path).split('/').collect::<Vec<_>>()[..] {
+            [service, method] if !service.is_empty() && !method.is_empty() => {
+                format!("/{service}/{method}")
+            }
+            _ => panic!("`method`: {path:?} is not of the form \"/package.Service/Method\""),
+        };
+        Arc::make_mut(&mut self.methods).policies.insert(path, Arc::new(policy.into()));
+        self
+    }
+
+    /// The largest request that is cached, in bytes on the wire. Larger ones pass through. 64 KiB.
+    pub fn max_request_size(mut self, bytes: usize) -> Self {
+        Arc::make_mut(&mut self.methods).max_request_size = bytes;
+        self
+    }
+
+    /// Adds `cache-status` and `age` to the metadata of listed methods. Without this, a hit looks
+    /// exactly like a miss, and only a stale response has `cache-status`.
+    pub fn cache_status(self) -> Self {
+        self.with(|http| http.labels(true))
+    }
+
+    /// See [`HttpCacheLayer::scope`]. A `Channel` adds its server's address inside the layer, so
+    /// channels to servers that answer differently each need a scope.
+    pub fn scope(self, scope: impl Into<String>) -> Self {
+        self.with(|http| http.scope(scope))
+    }
+
+    /// The name under which the layer is counted in statistics and metrics. `grpc` by default.
+    pub fn name(self, name: &str) -> Self {
+        self.with(|http| http.name(name))
+    }
+
+    /// See [`HttpCacheLayer::cache_if`].
+    pub fn cache_if(self, allows: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+        self.with(|http| http.cache_if(allows))
+    }
+
+    /// See [`HttpCacheLayer::tags`].
+    pub fn tags<I: IntoIterator<Item: Into<String>>>(
+        self,
+        tags: impl Fn(&Parts) -> I + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|http| http.tags(tags))
+    }
+
+    /// See [`HttpCacheLayer::key_part`].
+    pub fn key_part<K: Into<Vec<u8>>>(
+        self,
+        part: impl Fn(&Parts) -> K + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|http| http.key_part(part))
+    }
+
+    /// Leaves a piece of metadata out of the key. See [`HttpCacheLayer::ignore_header`].
+    #[track_caller]
+    pub fn ignore_header(self, name: impl AsRef<str>) -> Self {
+        Self { http: self.http.ignore_header(name), ..self }
+    }
+
+    /// See [`HttpCacheLayer::ignore_cookie`].
+    pub fn ignore_cookie(self, name: impl AsRef<str>) -> Self {
+        self.with(|http| http.ignore_cookie(name))
+    }
+
+    /// See [`HttpCacheLayer::per_caller`].
+    pub fn per_caller<K: Into<Vec<u8>>>(
+        self,
+        identify: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|http| http.per_caller(identify))
+    }
+
+    /// See [`HttpCacheLayer::shared`].
+    pub fn shared(self) -> Self {
+        self.with(HttpCacheLayer::shared)
+    }
+
+    fn with(self, change: impl FnOnce(HttpCacheLayer) -> HttpCacheLayer) -> Self {
+        Self { http: change(self.http), ..self }
+    }
+}
+
+impl<S> Layer<S> for GrpcCacheLayer {
+    type Service = GrpcCache<S>;
+
+    fn layer(&self, inner: S) -> GrpcCache<S> {
+        GrpcCache { inner, route: self.http.route.clone(), methods: self.methods.clone() }
+    }
+}

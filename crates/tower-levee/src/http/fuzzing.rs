@@ -1,0 +1,142 @@
+//! What must hold of each parser, for any input. The fuzz targets and the property tests share
+//! these. Each panics on a fault.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, RANGE, SET_COOKIE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
+use tower_levee_core::CachePolicy;
+
+use super::body::Whole;
+use super::narrow::narrow;
+use super::rules::conditional::Validators;
+use super::rules::directives::Directives;
+use super::rules::freshness::{Circumstances, Shareable};
+use super::rules::range::{Selection, select};
+use super::rules::tags;
+use super::rules::update::update;
+use super::rules::vary::{Variant, selectors};
+use super::stored::Stored;
+
+/// The headers that the rules read.
+pub const NAMES: [&str; 24] = [
+    "cache-control",
+    "cdn-cache-control",
+    "pragma",
+    "expires",
+    "date",
+    "age",
+    "last-modified",
+    "etag",
+    "vary",
+    "content-encoding",
+    "accept-encoding",
+    "accept-language",
+    "if-none-match",
+    "if-modified-since",
+    "if-range",
+    "range",
+    "cache-tag",
+    "cache-groups",
+    "cache-group-invalidation",
+    "location",
+    "content-location",
+    "set-cookie",
+    "cookie",
+    "accept",
+];
+
+/// Each line is a header, whose first byte chooses its name. They are read as a request and as its response.
+pub fn headers(data: &[u8]) {
+    let header = |line: &[u8]| {
+        let (name, value) = line.split_first()?;
+        Some((
+            HeaderName::from_static(NAMES[usize::from(*name) % NAMES.len()]),
+            HeaderValue::from_bytes(value).ok()?,
+        ))
+    };
+    let headers: HeaderMap =
+        data.split(|&byte| byte == b'\n').take(64).filter_map(header).collect();
+    freshness(&headers);
+    ranges(&headers);
+
+    if let Ok(selectors) = selectors(&headers, &headers, |_| false) {
+        assert!(
+            Variant::new(selectors, &headers).suits(&headers),
+            "a response suits its own request"
+        );
+    }
+    let _ = (tags::of_response(&headers), tags::of_write("localhost", "/a/b", &headers));
+    assert_eq!(
+        Directives::of(&update(headers.clone(), HeaderMap::new())),
+        Directives::of(&headers)
+    );
+}
+
+fn freshness(headers: &HeaderMap) {
+    let (nothing, minute) = (CachePolicy::new(), CachePolicy::from(Duration::from_secs(60)));
+    let now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
+    for trust_vary in [false, true] {
+        let circumstances = Circumstances {
+            declared: &nothing,
+            defaults: &minute,
+            trust_vary,
+            authorized: false,
+            now,
+            delay: Duration::from_secs(1),
+        };
+        let Ok(shareable) = Shareable::of(StatusCode::OK, headers, &circumstances) else {
+            continue;
+        };
+        assert!(!headers.contains_key(SET_COOKIE));
+        let _ = shareable.freshness(StatusCode::OK, headers, &circumstances);
+    }
+
+    let mut shouted = HeaderMap::new();
+    for line in headers.get_all(CACHE_CONTROL) {
+        shouted.append(
+            CACHE_CONTROL,
+            HeaderValue::from_bytes(&line.as_bytes().to_ascii_uppercase()).expect("still a value"),
+        );
+    }
+    assert_eq!(Directives::of(&shouted), Directives::of(headers), "letter case does not matter");
+    shouted.append(CACHE_CONTROL, HeaderValue::from_static("private"));
+    assert!(Directives::of(&shouted).private, "no line hides the next");
+}
+
+fn ranges(headers: &HeaderMap) {
+    const BODY: &[u8] = b"0123456789";
+    if let Some(Selection::Part(range)) =
+        headers.get(RANGE).map(|range| select(range.as_bytes(), BODY.len()))
+    {
+        assert!(range.start < range.end && range.end <= BODY.len());
+    }
+    let mut response = Response::new(Whole { data: Bytes::from_static(BODY), trailers: None });
+    narrow(&mut response, &Validators::of(headers), &Method::GET, headers);
+    match response.status().as_u16() {
+        200 => assert_eq!(response.body().data, BODY),
+        206 => {
+            assert_eq!(response.headers()["content-length"], response.body().data.len().to_string())
+        }
+        _ => assert!(response.body().data.is_empty()),
+    }
+}
+
+/// Whatever decodes as a stored response survives being encoded again.
+pub fn response(data: &[u8]) {
+    let Some(stored) = Stored::decode(Bytes::copy_from_slice(data)) else {
+        return;
+    };
+    let again = Stored::decode(stored.head.encode(&Vec::new(), &stored.body))
+        .expect("what was encoded decodes");
+    assert_eq!(
+        (again.head.status, &again.head.headers),
+        (stored.head.status, &stored.head.headers)
+    );
+    assert_eq!(
+        (&again.body.data, &again.body.trailers),
+        (&stored.body.data, &stored.body.trailers)
+    );
+    let _ = (stored.suits(&stored.head.headers, false), stored.validators());
+}

@@ -1,0 +1,13 @@
+//! The rules of HTTP caching, as functions of headers. Nothing here does I/O or reads a clock.
+
+pub(super) mod conditional;
+pub(super) mod directives;
+pub(super) mod encoding;
+pub(super) mod field;
+pub(super) mod freshness;
+pub(super) mod names;
+pub(super) mod range;
+pub(super) mod reason;
+pub(super) mod tags;
+pub(super) mod update;
+pub(super) mod vary;

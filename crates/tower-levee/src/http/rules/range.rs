@@ -1,0 +1,41 @@
+//! A single byte range (RFC 9110, section 14).
+
+use std::ops::Range;
+
+use super::field::{number, parameter, split};
+
+/// What a `Range` header selects of a body.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::http) enum Selection {
+    /// The header is malformed, has another unit or has several ranges.
+    Whole,
+    Part(Range<usize>),
+    Unsatisfiable,
+}
+
+pub(in crate::http) fn select(header: &[u8], len: usize) -> Selection {
+    match parse(header, len).filter(|_| len > 0) {
+        None => Selection::Whole,
+        Some(range) if range.is_empty() => Selection::Unsatisfiable,
+        Some(range) => Selection::Part(range),
+    }
+}
+
+fn parse(header: &[u8], len: usize) -> Option<Range<usize>> {
+    let (unit, ranges) = parameter(header);
+    let mut ranges = split(ranges.filter(|_| unit.eq_ignore_ascii_case(b"bytes"))?, b',');
+    let (Some(range), None) = (ranges.next(), ranges.next()) else {
+        return None;
+    };
+    let dash = range.iter().position(|&byte| byte == b'-')?;
+    let offset =
+        |digits: &[u8]| number(digits).map(|offset| usize::try_from(offset).unwrap_or(usize::MAX));
+    match (range[..dash].trim_ascii(), range[dash + 1..].trim_ascii()) {
+        ([], suffix) => Some(len.saturating_sub(offset(suffix)?)..len),
+        (first, []) => Some(offset(first)?..len),
+        (first, last) => {
+            let (first, last) = (offset(first)?, offset(last)?);
+            (first <= last).then(|| first..len.min(last.saturating_add(1)))
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! A two-tier cache for tower services that protects what is behind it.
+//!
+//! A [`Cache`] pairs a short-lived tier in memory with Redis. It collapses concurrent misses in the
+//! process and then across the fleet, refreshes hot keys before they expire, invalidates by tag,
+//! and keeps the origin alive when Redis dies. One cache serves any number of these:
+//!
+//! | For | Use | Feature |
+//! |---|---|---|
+//! | axum and hyper | `HttpCacheLayer` | `http`, a default |
+//! | tonic servers and clients | `GrpcCacheLayer` | `grpc` |
+//! | any service with a serde response | [`CacheLayer`] | |
+//! | async functions | [`Cache::get_or_load`], [`TypedCache`] | |
+//!
+//! The other features are `tls` for `rediss://`, `metrics` for the facade of that name, and
+//! `settings` for configuration files.
+//!
+//! # Testing a cached service
+//!
+//! Leave Redis out, and move a [`Clock`] in place of sleeping. [`Cache::settle`] waits for
+//! background refreshes.
+//!
+//! ```
+//! use std::{convert::Infallible, time::Duration};
+//! use tower_levee::{Cache, Clock};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let clock = Clock::new();
+//! let cache = Cache::builder("test").clock(clock.clone()).jitter(0.0).build()?;
+//! let price = |cents: u32| {
+//!     cache.get_or_load("price", Duration::from_secs(60), move || async move { Ok::<_, Infallible>(cents) })
+//! };
+//! assert_eq!(*price(100).await?, 100);
+//!
+//! clock.advance(Duration::from_secs(55));
+//! assert_eq!(*price(120).await?, 100); // a hit, which starts a refresh
+//!
+//! cache.settle().await;
+//! assert_eq!(*price(999).await?, 120);
+//! assert_eq!(cache.stats().total.loads, 2);
+//! # Ok(()) }
+//! ```
+
+#[cfg(feature = "grpc")]
+pub mod grpc;
+#[cfg(feature = "http")]
+pub mod http;
+pub mod service;
+
+#[cfg(feature = "tls")]
+pub use tower_levee_core::RedisTls;
+#[cfg(feature = "settings")]
+pub use tower_levee_core::Settings;
+pub use tower_levee_core::{
+    BoxError, BuildError, Cache, CacheBuilder, CachePolicy, Cached, Clock, Codec, Connection,
+    Health, InvalidateError, LayerStats, LoadError, MAX_TAG_LEN, MAX_TAGS, MessagePack, SetError,
+    Stats, TypedCache, fred,
+};
+
+#[cfg(feature = "grpc")]
+#[doc(inline)]
+pub use self::grpc::GrpcCacheLayer;
+#[cfg(feature = "http")]
+#[doc(inline)]
+pub use self::http::HttpCacheLayer;
+#[doc(inline)]
+pub use self::service::CacheLayer;
+
+/// Checks on each parser, for the fuzz targets.
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing {
+    pub use tower_levee_core::fuzzing::*;
+
+    pub use crate::http::fuzzing::*;
+}
+
+type BoxFuture<T> = std::pin::Pin<Box<dyn Future<Output = T> + Send>>;

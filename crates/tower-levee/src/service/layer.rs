@@ -1,0 +1,119 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tower_layer::Layer;
+use tower_levee_core::{Cache, CachePolicy, Codec, MessagePack, TypedCache};
+
+use super::middleware::{CacheService, Settings};
+
+/// Caches a service from `Request` to `T`. See the [module docs](super) for an example.
+#[must_use]
+pub struct CacheLayer<Request, T> {
+    settings: Arc<Settings<Request, T>>,
+}
+
+impl<Request, T: Send + Sync + 'static> CacheLayer<Request, T> {
+    /// `name` keeps this layer's keys apart from others and labels its statistics. `key` must
+    /// cover all that the response depends on, the caller included. A request for which it gives
+    /// `None` goes past the cache.
+    ///
+    /// Nothing is stored until [`ttl`](Self::ttl) or [`policy`](Self::policy) gives a TTL. To
+    /// invalidate one key, call [`Cache::invalidate_key_in`].
+    pub fn new<K: Into<String>>(
+        cache: &Cache,
+        name: &str,
+        key: impl Fn(&Request) -> Option<K> + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        Self::with_codec(cache, name, key, MessagePack)
+    }
+
+    /// Like [`new`](Self::new), with another codec. `T` need not use serde.
+    pub fn with_codec<K: Into<String>>(
+        cache: &Cache,
+        name: &str,
+        key: impl Fn(&Request) -> Option<K> + Send + Sync + 'static,
+        codec: impl Codec<T>,
+    ) -> Self {
+        let settings = Settings {
+            values: TypedCache::with_codec(cache, name, codec),
+            key: Arc::new(move |request| key(request).map(Into::into)),
+            defaults: CachePolicy::new(),
+            tags: Arc::new(|_| Vec::new()),
+            policy: Arc::new(|_| CachePolicy::new()),
+        };
+        Self { settings: Arc::new(settings) }
+    }
+
+    /// See [`CachePolicy::ttl()`].
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.with(|settings| settings.defaults.ttl = Some(ttl))
+    }
+
+    /// See [`CachePolicy::stale_while_revalidate()`].
+    pub fn stale_while_revalidate(self, window: Duration) -> Self {
+        self.with(|settings| settings.defaults.stale_while_revalidate = Some(window))
+    }
+
+    /// See [`CachePolicy::stale_if_error()`].
+    pub fn stale_if_error(self, window: Duration) -> Self {
+        self.with(|settings| settings.defaults.stale_if_error = Some(window))
+    }
+
+    /// Tags for each entry, from its request.
+    pub fn tags<I: IntoIterator<Item: Into<String>>>(
+        self,
+        tags: impl Fn(&Request) -> I + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|settings| {
+            settings.tags =
+                Arc::new(move |request| tags(request).into_iter().map(Into::into).collect())
+        })
+    }
+
+    /// Decides from each response its TTL, its stale windows, more tags, and whether it is stored.
+    /// What the policy leaves unsaid comes from this layer.
+    pub fn policy(self, policy: impl Fn(&T) -> CachePolicy + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.policy = Arc::new(policy))
+    }
+
+    /// See [`TypedCache::version`].
+    pub fn version(self, version: u32) -> Self {
+        self.with(|settings| settings.values = settings.values.clone().version(version))
+    }
+
+    /// See [`TypedCache::validate`].
+    pub fn validate(self, validate: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.values = settings.values.clone().validate(validate))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings<Request, T>)) -> Self {
+        change(Arc::make_mut(&mut self.settings));
+        self
+    }
+}
+
+impl<S, Request, T> Layer<S> for CacheLayer<Request, T> {
+    type Service = CacheService<S, Request, T>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        CacheService { inner, settings: self.settings.clone() }
+    }
+}
+
+impl<Request, T> Clone for CacheLayer<Request, T> {
+    fn clone(&self) -> Self {
+        Self { settings: self.settings.clone() }
+    }
+}
+
+impl<Request, T> fmt::Debug for CacheLayer<Request, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CacheLayer").field(&self.settings.values).finish()
+    }
+}
