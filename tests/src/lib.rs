@@ -1,0 +1,4 @@
+//! What the test suites share. Each suite is a folder under `tests/`.
+
+pub mod fleet;
+pub mod web;
