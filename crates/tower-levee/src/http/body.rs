@@ -63,8 +63,9 @@ impl<B: Body> CacheBody<B> {
         Self { data: read, rest: Rest::Resumed { body, tee: tee.map(Box::new) } }
     }
 
-    pub(super) fn broken(read: Bytes, error: B::Error) -> Self {
-        Self { data: read, rest: Rest::Broken { error: Some(Box::new(error)) } }
+    /// Without an error, it just ends, and the server finds it at odds with its `Content-Length`.
+    pub(super) fn broken(read: Bytes, error: Option<B::Error>) -> Self {
+        Self { data: read, rest: Rest::Broken { error: error.map(Box::new) } }
     }
 }
 
@@ -112,7 +113,7 @@ impl<B: Body<Data = Bytes>> Body for CacheBody<B> {
                 Rest::Trailers { trailers } => trailers.is_none(),
                 Rest::Untouched { body } => body.is_end_stream(),
                 Rest::Resumed { body, .. } => body.is_end_stream(),
-                Rest::Broken { error } => error.is_none(),
+                Rest::Broken { .. } => false,
             }
     }
 

@@ -46,12 +46,12 @@ pub(super) async fn buffer<B: Body<Data = Bytes>>(
     let data = read.into_bytes();
     match end {
         None => Buffered::Open(data, body),
-        Some(Err(error)) => Buffered::Broken(CacheBody::broken(data, error)),
+        Some(Err(error)) => Buffered::Broken(CacheBody::broken(data, Some(error))),
         Some(Ok(_)) if data.len() > limit => {
             Buffered::TooLarge(CacheBody::resumed(data, body, None))
         }
-        Some(Ok(trailers)) if declared.is_some_and(|declared| declared != data.len() as u64) => {
-            Buffered::Broken(CacheBody::whole(Whole { data, trailers }))
+        Some(Ok(_)) if declared.is_some_and(|declared| declared != data.len() as u64) => {
+            Buffered::Broken(CacheBody::broken(data, None))
         }
         Some(Ok(trailers)) => Buffered::Whole(Whole { data, trailers }),
     }

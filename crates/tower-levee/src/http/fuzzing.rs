@@ -20,7 +20,7 @@ use super::rules::vary::{Variant, selectors};
 use super::stored::Stored;
 
 /// The headers that the rules read.
-pub const NAMES: [&str; 24] = [
+const NAMES: [&str; 24] = [
     "cache-control",
     "cdn-cache-control",
     "pragma",
@@ -47,8 +47,8 @@ pub const NAMES: [&str; 24] = [
     "accept",
 ];
 
-/// Each line is a header, whose first byte chooses its name. They are read as a request and as its response.
-pub fn headers(data: &[u8]) {
+/// Each line is a header, whose first byte chooses its name.
+pub(super) fn to_headers(data: &[u8]) -> HeaderMap {
     let header = |line: &[u8]| {
         let (name, value) = line.split_first()?;
         Some((
@@ -56,8 +56,12 @@ pub fn headers(data: &[u8]) {
             HeaderValue::from_bytes(value).ok()?,
         ))
     };
-    let headers: HeaderMap =
-        data.split(|&byte| byte == b'\n').take(64).filter_map(header).collect();
+    data.split(|&byte| byte == b'\n').take(64).filter_map(header).collect()
+}
+
+/// The headers are read as a request and as its response.
+pub fn headers(data: &[u8]) {
+    let headers = to_headers(data);
     freshness(&headers);
     ranges(&headers);
 

@@ -42,6 +42,8 @@ mod label;
 mod layer;
 mod narrow;
 mod post;
+#[cfg(test)]
+mod properties;
 mod protocol;
 mod replay;
 mod route;

@@ -17,6 +17,7 @@ use super::buffer::read_request;
 use super::future::ResponseFuture;
 use super::route::{Content, Route};
 use super::service::HttpCache;
+use super::write::mark_as_read;
 
 type IsRead = dyn Fn(&Parts, &[u8]) -> bool + Send + Sync;
 
@@ -79,12 +80,11 @@ where
             let (request, body) = request.into_parts();
             let (body, content) = read_request(body, &request.headers, reads.max_body).await;
             let response = match content.filter(|content| (reads.is_read)(&request, content)) {
-                Some(content) => http.route.read(
-                    &http.inner,
-                    request,
-                    body,
-                    Content { bytes: Some(&content), call: None },
-                ),
+                Some(content) => {
+                    mark_as_read(&request);
+                    let content = Content { bytes: Some(&content), call: None };
+                    http.route.read(&http.inner, request, body, content)
+                }
                 None => http.call(Request::from_parts(request, body)),
             };
             response.await

@@ -1,7 +1,10 @@
 //! A write through the layer invalidates its path.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
 use tower::Service;
@@ -13,16 +16,35 @@ use super::route::Route;
 use super::rules::reason::Reason;
 use super::rules::tags;
 
+/// In the extensions of what a layer takes for a write. A layer further in may know better.
+#[derive(Clone, Default)]
+struct OnlyReads(Arc<AtomicBool>);
+
+/// Tells the layers further out that this request changes nothing.
+pub(super) fn mark_as_read(request: &Parts) {
+    if let Some(only_reads) = request.extensions.get::<OnlyReads>() {
+        only_reads.0.store(true, Relaxed);
+    }
+}
+
 /// A write that has gone to the inner service. If it ends without a response, because its caller
 /// hung up or it failed or panicked, it may have taken effect, and its path is invalidated.
 struct Unanswered {
     route: Arc<Route>,
     path: Option<Tag>,
+    only_reads: OnlyReads,
+}
+
+impl Unanswered {
+    /// The path to invalidate, once.
+    fn take_path(&mut self) -> Option<Tag> {
+        self.path.take().filter(|_| !self.only_reads.0.load(Relaxed))
+    }
 }
 
 impl Drop for Unanswered {
     fn drop(&mut self) {
-        if let Some(path) = self.path {
+        if let Some(path) = self.take_path() {
             drop(self.route.front.invalidate(vec![path]));
         }
     }
@@ -38,19 +60,28 @@ impl Route {
         S: Service<Request<B>, Response = Response<R>>,
         R: Body,
     {
-        let (request, body) = request.into_parts();
+        // Every gRPC call is a POST, and its path is that of the method's entries.
+        let content_type = request.headers().get(CONTENT_TYPE);
+        if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
+            return self.bypass(inner, request, Reason::Method).await;
+        }
+        let (mut request, body) = request.into_parts();
         let (host, path) = (
             host(&request).unwrap_or("localhost").to_owned(),
             original_uri(&request).path().to_owned(),
         );
-        let mut unanswered = Unanswered { route: self.clone(), path: Some(Tag::path(&path)) };
+        let mut unanswered = Unanswered {
+            route: self.clone(),
+            path: Some(Tag::path(&path)),
+            only_reads: request.extensions.get_or_insert_default::<OnlyReads>().clone(),
+        };
         let response =
             self.bypass(inner, Request::from_parts(request, body), Reason::Method).await?;
 
-        let own_path = unanswered.path.take();
-        if response.status().is_success() || response.status().is_redirection() {
+        let succeeded = response.status().is_success() || response.status().is_redirection();
+        if let Some(own_path) = unanswered.take_path().filter(|_| succeeded) {
             let mut tags = tags::of_write(&host, &path, response.headers());
-            tags.extend(own_path);
+            tags.push(own_path);
             // The write has succeeded either way, and an invalidation that fails is queued.
             if let Err(error) = self.front.invalidate(tags).await {
                 tracing::debug!(%error, path, "a write's invalidation has not reached the fleet");

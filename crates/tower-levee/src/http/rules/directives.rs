@@ -31,12 +31,29 @@ impl Directives {
     /// Whatever is doubtful is read as the shorter life: a malformed number is zero, and of two
     /// numbers the lower counts.
     pub fn of(headers: &HeaderMap) -> Self {
+        Self::read(members(headers, &CACHE_CONTROL))
+    }
+
+    /// All that both headers say, well formed or not.
+    pub fn of_either(headers: &HeaderMap) -> Self {
+        Self::read(members(headers, &CACHE_CONTROL).chain(members(headers, &CDN_CACHE_CONTROL)))
+    }
+
+    fn read<'a>(members: impl Iterator<Item = &'a [u8]>) -> Self {
         let mut directives = Self::default();
-        // Some senders put a semicolon between directives. Taken for part of a name or number, it
-        // would hide a `private`.
-        for member in members(headers, &CACHE_CONTROL).flat_map(|member| split(member, b';')) {
-            let (name, value) = parameter(member);
-            directives.add(&name.to_ascii_lowercase(), Some(value.and_then(number).unwrap_or(0)));
+        // Some senders put a semicolon between directives.
+        for member in members.flat_map(|member| split(member, b';')) {
+            let member = member.to_ascii_lowercase();
+            let (name, value) = parameter(&member);
+            directives.add(name, Some(value.and_then(number).unwrap_or(0)));
+
+            // A missing comma or an unclosed quote must not hide a ban.
+            let unquoted = if member.ends_with(b"\"") { name } else { &member };
+            for word in unquoted.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'-') {
+                if matches!(word, b"private" | b"no-store" | b"no-cache") {
+                    directives.add(word, None);
+                }
+            }
         }
         directives
     }

@@ -10,6 +10,7 @@ pub(in crate::http) struct Codings(u8);
 
 impl Codings {
     pub const IDENTITY: Self = Self(1);
+    pub const GZIP: Self = Self(1 << 1);
 
     /// One coding, if it is known.
     pub fn named(name: &[u8]) -> Option<Self> {

@@ -50,19 +50,22 @@ impl Shareable {
         headers: &HeaderMap,
         circumstances: &Circumstances<'_>,
     ) -> Result<Self, Reason> {
-        let general = Directives::of(headers);
         let targeted = Directives::targeted(headers);
-        let shareable =
-            Self { directives: targeted.unwrap_or(general), is_targeted: targeted.is_some() };
+        let shareable = Self {
+            directives: targeted.unwrap_or_else(|| Directives::of(headers)),
+            is_targeted: targeted.is_some(),
+        };
         let directives = &shareable.directives;
         let understood = status.canonical_reason().is_some();
 
         // Only plain RFC 9111 lets one directive lift another's ban.
-        let (private, no_store) = match circumstances.trust_vary {
-            true => (directives.private, directives.no_store && !directives.must_understand),
-            false => {
-                (directives.private || general.private, directives.no_store || general.no_store)
+        let Directives { private, no_store, .. } = if circumstances.trust_vary {
+            Directives {
+                no_store: directives.no_store && !directives.must_understand,
+                ..*directives
             }
+        } else {
+            Directives::of_either(headers)
         };
         if headers.contains_key(SET_COOKIE)
             || !circumstances.trust_vary && headers.contains_key("set-cookie2")

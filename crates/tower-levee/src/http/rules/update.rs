@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 use http::header::{
-    AGE, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, DATE, VARY,
+    AGE, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, DATE, ETAG, VARY,
 };
 
 use super::field::{members, split};
@@ -15,6 +15,10 @@ pub(in crate::http) fn update(mut stored: HeaderMap, mut news: HeaderMap) -> Hea
     // These describe the stored bytes. A framework may fill them in for the 304's empty body.
     for name in [CONTENT_LENGTH, CONTENT_TYPE, CONTENT_ENCODING, CONTENT_RANGE] {
         news.remove(name);
+    }
+    // So does its tag. Under another, the old bytes would be confirmed for ever.
+    if stored.contains_key(ETAG) {
+        news.remove(ETAG);
     }
     // A compression layer adds its `Vary` only to a response that has a body.
     for line in stored.get_all(VARY) {

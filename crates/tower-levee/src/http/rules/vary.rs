@@ -70,8 +70,7 @@ impl Variant {
     }
 
     fn matches(&self, request: &HeaderMap, name: &HeaderName, expected: &[u8]) -> bool {
-        let lines = request.get_all(name);
-        let mut each = lines.iter();
+        let mut each = request.get_all(name).iter();
         match (each.next(), each.next(), expected) {
             (None, _, []) => return true,
             (Some(line), None, [b'=', normal @ ..]) if line == normal => return true,
@@ -82,7 +81,7 @@ impl Variant {
         {
             // A compressed body suits all who can decode it. A plain one suits those for whom
             // the origin has no coding that it has not already declined to use.
-            let accepted = Codings::accepted(lines.iter().map(HeaderValue::as_bytes));
+            let accepted = accepted(request);
             if accepted.contains(coding)
                 && (coding != Codings::IDENTITY || self.offered.contains(accepted))
             {
@@ -95,12 +94,25 @@ impl Variant {
     /// Extends a key to that of the variant for a request which this one does not suit.
     pub fn extend(&self, key: &mut KeyBuf, request: &HeaderMap) {
         key.mark(b'V');
+        // A client that decodes nothing came first. All browsers go on to one key, where they
+        // share a compressed body as they would have here.
+        if self.selectors.len() == 1
+            && self.coding == Some(Codings::IDENTITY)
+            && !self.offered.contains(Codings::GZIP)
+            && accepted(request).contains(Codings::GZIP)
+        {
+            return key.mark(b'z');
+        }
         for (name, _) in &self.selectors {
             key.mark(b'h');
             key.field(name.as_str().as_bytes());
             key.field(&form(request, name));
         }
     }
+}
+
+fn accepted(request: &HeaderMap) -> Codings {
+    Codings::accepted(request.get_all(ACCEPT_ENCODING).iter().map(HeaderValue::as_bytes))
 }
 
 /// A header's lines as one list with even spacing. It goes to Redis, so unless the header is
