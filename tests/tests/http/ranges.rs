@@ -1,0 +1,65 @@
+//! Byte ranges of a stored body.
+
+use crate::site::{HIT, Site};
+
+const MODIFIED: &str = "Sun, 06 Nov 1994 08:49:37 GMT";
+
+#[tokio::test]
+async fn a_single_range_is_cut_from_the_entry() {
+    let site = Site::new();
+    site.get(&[]).await;
+    let whole = (200, None, "load 1");
+    for (range, expected) in [
+        ("bytes=0-3", (206, Some("bytes 0-3/6"), "load")),
+        ("Bytes = 5-", (206, Some("bytes 5-5/6"), "1")),
+        ("bytes=-3", (206, Some("bytes 3-5/6"), "d 1")),
+        ("bytes=-99", (206, Some("bytes 0-5/6"), "load 1")),
+        ("bytes=2-99999999999999999999999", (206, Some("bytes 2-5/6"), "ad 1")),
+        ("bytes=6-", (416, Some("bytes */6"), "")),
+        ("bytes=-0", (416, Some("bytes */6"), "")),
+        ("bytes=0-1,3-4", whole),
+        ("bytes=3-1", whole),
+        ("bytes=-", whole),
+        ("items=0-1", whole),
+    ] {
+        let answer = site.get(&[("range", range)]).await;
+        let found = (answer.status.as_u16(), answer.header("content-range"), answer.text());
+        assert_eq!((found, answer.label()), (expected, HIT), "{range}");
+        assert_eq!(answer.headers["content-length"], expected.2.len().to_string(), "{range}");
+    }
+}
+
+#[tokio::test]
+async fn if_range_needs_a_strong_match() {
+    for (validator, condition, status) in [
+        (("etag", "\"a\""), "\"a\"", 206),
+        (("etag", "\"a\""), "\"b\"", 200),
+        (("etag", "\"a\""), "W/\"a\"", 200),
+        (("etag", "W/\"a\""), "W/\"a\"", 200),
+        (("last-modified", MODIFIED), MODIFIED, 206),
+        (("last-modified", MODIFIED), "Sun, 06 Nov 1994 08:49:38 GMT", 200),
+    ] {
+        let site = Site::new();
+        site.answers(200, &[validator]).get(&[]).await;
+        let answer = site.get(&[("range", "bytes=0-1"), ("if-range", condition)]).await;
+        assert_eq!(answer.status, status, "{validator:?} {condition}");
+    }
+}
+
+#[tokio::test]
+async fn a_range_shares_the_bytes_of_the_entry() {
+    let site = Site::new();
+    site.get(&[]).await;
+    let (whole, part) = (site.get(&[]).await, site.get(&[("range", "bytes=2-")]).await);
+    assert_eq!(part.body.as_ptr(), whole.body[2..].as_ptr());
+}
+
+#[tokio::test]
+async fn a_range_that_misses_is_the_origins_to_answer() {
+    let site = Site::new();
+    site.answers(206, &[("content-range", "bytes 0-5/9999"), ("cache-control", "max-age=600")]);
+    let answer = site.get(&[("range", "bytes=0-5")]).await;
+    assert_eq!((answer.status.as_u16(), answer.label()), (206, "fwd=miss; detail=partial"));
+    assert_eq!(site.saw("range").unwrap(), "bytes=0-5");
+    assert!(!site.has("/").await);
+}

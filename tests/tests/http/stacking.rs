@@ -1,0 +1,86 @@
+//! One layer inside another.
+
+use std::time::Duration;
+
+use tower_levee::{Cache, HttpCacheLayer};
+
+use crate::site::{Configure, HIT, STORED, Site, TTL, layer, memory_cache};
+
+const SHORT: Duration = Duration::from_secs(100);
+
+/// With one origin slot, so that an inner layer which waited for another would never get it.
+fn stacked(inner: Configure) -> Site {
+    let mut site = Site::built(Cache::builder("test").max_loads(1), |layer| layer);
+    let route = site.uncached().layer(inner(HttpCacheLayer::new(&site.cache)));
+    site.app = route.layer(layer(&site.cache).tags(|_| ["router"]));
+    site
+}
+
+#[tokio::test]
+async fn the_routes_ttl_and_the_tags_of_both_hold() {
+    let site = stacked(|layer| layer.ttl(SHORT).tags(|_| ["route"]));
+    site.answers(200, &[("cache-tag", "handler")]).herd(&[&[], &[], &[]]).await;
+    assert_eq!(site.loads(), 1);
+    for tag in ["route", "router", "handler"] {
+        assert_eq!(site.get(&[]).await.label(), HIT);
+        site.cache.invalidate_tag(tag).await.unwrap();
+        let answer = site.get(&[]).await;
+        assert_eq!(answer.label(), STORED, "{tag}");
+        assert_eq!(answer.headers.get_all("cache-status").iter().count(), 1);
+    }
+    site.pass(SHORT.as_secs());
+    assert!(!site.has("/").await);
+}
+
+#[tokio::test]
+async fn the_routes_ttl_holds_through_a_refresh_and_a_304() {
+    let site = stacked(|layer| layer.ttl(5 * TTL));
+    site.answers(200, &[("etag", "\"a\"")]).get(&[]).await;
+    site.pass(5 * TTL.as_secs() - 100);
+    site.answers(304, &[]).get(&[]).await;
+    site.pass(2 * TTL.as_secs());
+    assert_eq!((site.get(&[]).await.label(), site.loads()), (HIT, 2));
+}
+
+#[tokio::test]
+async fn what_the_route_declines_the_router_does_not_store() {
+    let declining: [Configure; 2] =
+        [|layer| layer.cache_if(|_| false), |layer| layer.statuses([http::StatusCode::FOUND])];
+    for inner in declining {
+        assert!(!stacked(inner).shares(("/", &[]), ("/", &[])).await);
+    }
+}
+
+#[tokio::test]
+async fn the_routes_narrower_key_holds() {
+    let site = stacked(|layer| {
+        layer.ttl(TTL).key_part(|request| request.headers["x-real-ip"].as_bytes().to_vec())
+    });
+    let answers = site.herd(&[&[("x-real-ip", "a")], &[("x-real-ip", "b")]]).await;
+    assert_eq!([answers[0].text(), answers[1].text()], ["load 1", "load 2"]);
+    assert_eq!(site.get(&[("x-real-ip", "b")]).await.text(), "load 2");
+    assert_eq!(site.get(&[("x-real-ip", "a")]).await.text(), "load 1");
+}
+
+#[tokio::test]
+async fn a_route_that_opts_in_caches_callers_whom_the_router_passes() {
+    let site = stacked(|layer| layer.ttl(TTL).shared());
+    assert!(site.shares(("/", &[("cookie", "a=1")]), ("/", &[("cookie", "a=2")])).await);
+}
+
+#[tokio::test]
+async fn the_routes_stale_window_holds() {
+    let site = stacked(|layer| layer.ttl(SHORT).stale_if_error(TTL));
+    site.get(&[]).await;
+    site.pass(2 * SHORT.as_secs());
+    assert_eq!(site.answers(500, &[]).get(&[]).await.text(), "load 1");
+}
+
+#[tokio::test]
+async fn an_invalidation_in_the_routes_own_cache_holds() {
+    let mut site = Site::new();
+    site.app = site.app.layer(layer(&memory_cache()));
+    assert!(site.shares(("/", &[]), ("/", &[])).await);
+    site.cache.invalidate_path("/").await.unwrap();
+    assert_eq!(site.get(&[]).await.text(), "load 2");
+}

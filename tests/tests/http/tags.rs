@@ -1,0 +1,65 @@
+//! Where an entry's tags come from, and their limits.
+
+use tower_levee::{CachePolicy, MAX_TAG_LEN, MAX_TAGS};
+
+use crate::site::{HIT, STORED, Site, TTL};
+
+#[tokio::test]
+async fn tags_from_every_source_add_up() {
+    let site = Site::with(|layer| layer.ttl(TTL).tags(|request| [format!("at {}", request.uri)]));
+    let headers =
+        [("cache-tag", " a ,, b c"), ("cache-tag", "thé"), ("cache-groups", "\"d,e\", f")];
+    site.answers(200, &headers).declares(CachePolicy::new().tag("declared")).get(&[]).await;
+    for tag in ["a", "b c", "thé", "d,e", "f", "declared", "at /"] {
+        site.cache.invalidate_tags(["A", "b", "d", "/"]).await.unwrap();
+        assert_eq!(site.get(&[]).await.label(), HIT);
+        site.cache.invalidate_tag(tag).await.unwrap();
+        assert_eq!(site.get(&[]).await.label(), STORED, "{tag}");
+    }
+}
+
+#[tokio::test]
+async fn cache_tag_reaches_clients_only_if_it_is_exposed() {
+    let exposing = Site::with(|layer| layer.ttl(TTL).expose_cache_tags());
+    for (site, expected) in [(Site::new(), None), (exposing, Some("a"))] {
+        site.answers(200, &[("cache-tag", "a")]);
+        let mut answers = vec![site.get(&[]).await, site.get(&[]).await];
+        answers.extend([site.get(&[("cookie", "a=1")]).await, site.ask("PUT", "/", &[]).await]);
+        answers.push(site.answers(404, &[("cache-tag", "a")]).get(&[]).await);
+        for answer in answers {
+            assert_eq!(answer.header("cache-tag"), expected, "{}", answer.label());
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_response_whose_tags_cannot_all_be_kept_is_served_but_not_stored() {
+    let many = |count: usize| (0..count).map(|n| n.to_string()).collect::<Vec<_>>().join(",");
+    for (name, value, stored) in [
+        ("cache-tag", many(MAX_TAGS - 1), true),
+        ("cache-tag", many(MAX_TAGS), false),
+        ("cache-tag", "x".repeat(MAX_TAG_LEN), true),
+        ("cache-tag", "x".repeat(MAX_TAG_LEN + 1), false),
+        ("cache-groups", "\"open".into(), false),
+    ] {
+        let site = Site::with(|layer| layer.ttl(TTL).tags(|_| ["one more"]));
+        let answer = site.answers(200, &[(name, &value)]).get(&[]).await;
+        let label = if stored { STORED } else { "fwd=miss; detail=tags" };
+        assert_eq!((answer.text(), answer.label()), ("load 1", label), "{value}");
+        assert_eq!(site.has("/").await, stored);
+    }
+}
+
+#[tokio::test]
+async fn a_path_covers_every_host_query_and_spelling_but_no_longer_path() {
+    let site = Site::new();
+    let covered = ["/caf%C3%A9", "/caf%c3%a9?page=2", "http://other.test/%63af%C3%A9"];
+    for uri in covered.into_iter().chain(["/caf%C3%A9/menu"]) {
+        site.ask("GET", uri, &[]).await;
+    }
+    site.cache.invalidate_path("/café").await.unwrap();
+    for uri in covered {
+        assert!(!site.has(uri).await, "{uri}");
+    }
+    assert!(site.has("/caf%C3%A9/menu").await);
+}

@@ -1,0 +1,88 @@
+//! A write through the layer invalidates what it changed.
+
+use levee_testkit::{Redis, eventually};
+use levee_tests::web::{request, send};
+
+use crate::site::{Lines, Site, TTL, until};
+
+#[tokio::test]
+async fn only_a_successful_write_invalidates_its_path() {
+    for (method, status, invalidates) in [
+        ("POST", 200, true),
+        ("PUT", 201, true),
+        ("PATCH", 204, true),
+        ("DELETE", 303, true),
+        ("MOVE", 200, true),
+        ("POST", 403, false),
+        ("PUT", 500, false),
+        ("OPTIONS", 200, false),
+    ] {
+        let site = Site::new();
+        for uri in ["/item?page=2", "/other"] {
+            site.ask("GET", uri, &[]).await;
+        }
+        site.answers(status, &[]).ask(method, "/item?x=1", &[("authorization", "a")]).await;
+        assert_eq!(site.has("/item?page=2").await, !invalidates, "{method} {status}");
+        assert!(site.has("/other").await);
+    }
+}
+
+#[tokio::test]
+async fn a_write_invalidates_the_locations_and_groups_that_its_response_names() {
+    let cases: &[(Lines<'_>, bool)] = &[
+        (&[("location", "/list/1")], true),
+        (&[("location", "1?new#top")], true),
+        (&[("content-location", "../list/1")], true),
+        (&[("location", "https://SHOP.test/list/1")], true),
+        (&[("cache-group-invalidation", "\"other\", \"items\"")], true),
+        (&[("location", "http://other.test/list/1")], false),
+        (&[("location", "//other.test/list/1")], false),
+        (&[("cache-group-invalidation", "\"Items\"")], false),
+    ];
+    for (headers, invalidates) in cases {
+        let site = Site::new();
+        site.answers(200, &[("cache-groups", "\"items\"")]).ask("GET", "/list/1", &[]).await;
+        site.answers(201, headers).ask("POST", "/list/new", &[("host", "shop.test:8080")]).await;
+        assert_eq!(site.has("/list/1").await, !invalidates, "{headers:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_write_whose_caller_hangs_up_invalidates_its_path() {
+    let site = Site::new();
+    site.get(&[]).await;
+    let hold = site.origin.hold_next(1);
+    until(std::pin::pin!(send(&site.app, request("PUT", "/", &[]))), hold.reached()).await;
+    assert!(!site.has("/").await);
+}
+
+#[tokio::test]
+async fn a_write_has_reached_redis_when_its_response_returns() {
+    let redis = Redis::start().await;
+    let [writer, reader] = Site::pair(&redis, |layer| layer.ttl(TTL)).await;
+    writer.get(&[]).await;
+    send(&writer.app, request("PUT", "/", &[])).await;
+    assert_eq!(reader.get(&[]).await.text(), "load 3");
+
+    writer.ask("PUT", "/", &[]).await;
+    eventually("the reader's memory follows", async || !reader.has("/").await).await;
+}
+
+#[tokio::test]
+async fn a_write_succeeds_while_redis_is_down() {
+    let redis = Redis::start().await;
+    let [site, _] = Site::pair(&redis, |layer| layer.ttl(TTL)).await;
+    site.get(&[]).await;
+    redis.kill();
+    assert_eq!(site.ask("PUT", "/", &[]).await.status, 200);
+    assert_eq!(site.get(&[]).await.text(), "load 3");
+}
+
+#[tokio::test]
+async fn a_grpc_call_on_the_same_router_is_no_write_to_its_path() {
+    let site = Site::new();
+    for content_type in ["application/grpc", "application/grpc-web+proto"] {
+        site.ask("POST", "/shop.Catalog/Get", &[("content-type", content_type)]).await;
+    }
+    assert_eq!(site.cache.stats().invalidations, 0);
+}
