@@ -1,27 +1,31 @@
 //! Mistakes in a Redis setup that an operator can mend. Each is logged once, with its remedy.
 
 use super::heartbeat::SILENT;
+use super::state::Fleet;
 use crate::redis::Fault;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Mistake {
     Credentials,
     Channels,
     Permissions,
+    Silence,
     NoEviction,
     TooOld,
 }
 
 impl Mistake {
-    /// The mistake behind a failed attempt to connect.
+    /// The mistake behind a failed command or attempt to connect.
     pub fn behind(fault: &Fault) -> Option<Self> {
         let any = |texts: &[&str]| texts.iter().any(|text| fault.mentions(text));
         if any(&["WRONGPASS", "NOAUTH", "invalid password"]) {
             Some(Self::Credentials)
-        } else if any(&["channel", SILENT]) {
-            Some(Self::Channels)
         } else if any(&["NOPERM", "ACL", "The user executing the script"]) {
-            Some(Self::Permissions)
+            Some(if any(&["channel"]) { Self::Channels } else { Self::Permissions })
+        } else if fault.is("OOM") {
+            Some(Self::NoEviction)
+        } else if any(&[SILENT]) {
+            Some(Self::Silence)
         } else {
             any(&["near '#'"]).then_some(Self::TooOld)
         }
@@ -38,23 +42,18 @@ impl Mistake {
         match self {
             Self::Credentials => "Redis rejects the credentials: check the user name and password in the URL".into(),
             Self::Channels => format!("Redis denies the bus its channels: add `&{prefix}*` to the user's ACL"),
-            Self::Permissions => format!("Redis denies a key or command: give the user `~{prefix}*` and the commands that the manual lists"),
+            Self::Permissions => format!("Redis denies a key or command: give the user `~{prefix}*` and the commands that docs/redis.md lists"),
+            Self::Silence => "Redis takes commands but delivers no messages: check that the user may `SUBSCRIBE`, and that any proxy passes pub/sub".into(),
             Self::NoEviction => "Redis has `maxmemory-policy noeviction` and will refuse entries when it is full: set `maxmemory` and `maxmemory-policy allkeys-lru`".into(),
             Self::TooOld => "Redis cannot run the scripts: upgrade to Redis 7.0 or later".into(),
         }
     }
 }
 
-#[derive(Default)]
-pub(super) struct Advice {
-    given: Vec<Mistake>,
-}
-
-impl Advice {
-    pub fn give(&mut self, mistake: Mistake, namespace: &str, prefix: &str) {
-        if !self.given.contains(&mistake) {
-            self.given.push(mistake);
-            tracing::warn!(cache = namespace, "{}", mistake.remedy(prefix));
+impl Fleet {
+    pub(super) fn advise(&self, mistake: Option<Mistake>) {
+        if let Some(mistake) = mistake.filter(|&mistake| self.advised.lock().insert(mistake)) {
+            tracing::warn!(cache = self.config.namespace, "{}", mistake.remedy(&self.names.prefix));
         }
     }
 }

@@ -7,13 +7,14 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use crate::clock::Time;
 use crate::tag::Tag;
 
 /// Past this many distinct tags, a list turns into clearing the namespace.
 const MOST_TAGS: usize = 100_000;
 
-/// For this long after Redis acknowledged it, an invalidation is replayed on every reconnect.
+/// An invalidation is replayed on every reconnect, until the instance has been connected for this
+/// long since. A replay does not start the window again, or a connection that keeps breaking would
+/// repeat its purges for ever.
 const REPLAY_WINDOW: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -34,7 +35,10 @@ struct Lists {
     sending: usize,
     /// The last attempt failed and no other has begun, so callers need not wait.
     stalled: bool,
-    recent: HashMap<Tag, Time>,
+    /// How long the instance has been connected, in all.
+    uptime: Duration,
+    /// The uptime at which each tag was last invalidated.
+    recent: HashMap<Tag, Duration>,
 }
 
 /// Tags that are being sent. Dropping this before it is [`sent`](Self::sent) queues them again.
@@ -50,6 +54,7 @@ impl Backlog {
         let (waiter, sent) = oneshot::channel();
         let mut lists = self.lists.lock();
         lists.enqueue(tags.iter().copied());
+        lists.remember(tags);
         if lists.stalled {
             self.overdue.store(true, SeqCst);
         } else {
@@ -111,17 +116,26 @@ impl Backlog {
     /// never had them.
     pub fn replay_recent(&self) {
         let mut lists = self.lists.lock();
-        let recent = std::mem::take(&mut lists.recent);
-        lists.enqueue(recent.into_keys());
+        let recent: Vec<_> = lists.recent.keys().copied().collect();
+        lists.enqueue(recent.into_iter());
     }
 
-    /// Called only while connected, so the window does not run during an outage.
-    pub fn forget_old(&self, now: Time) {
-        self.lists.lock().recent.retain(|_, sent| now < *sent + REPLAY_WINDOW);
+    /// The connection has worked for `time` more. The window does not run during an outage.
+    pub fn age(&self, time: Duration) {
+        let Lists { uptime, recent, .. } = &mut *self.lists.lock();
+        *uptime += time;
+        recent.retain(|_, added| *uptime < *added + REPLAY_WINDOW);
     }
 }
 
 impl Lists {
+    fn remember(&mut self, tags: &[Tag]) {
+        self.recent.extend(tags.iter().map(|&tag| (tag, self.uptime)));
+        if self.recent.len() > MOST_TAGS {
+            self.recent = HashMap::from_iter([(Tag::NAMESPACE, self.uptime)]);
+        }
+    }
+
     fn enqueue(&mut self, tags: impl Iterator<Item = Tag>) {
         self.pending.extend(tags);
         if self.pending.len() > MOST_TAGS || self.pending.contains(&Tag::NAMESPACE) && self.stalled
@@ -132,13 +146,10 @@ impl Lists {
 }
 
 impl Batch<'_> {
-    pub fn sent(mut self, now: Time) {
+    pub fn sent(mut self) {
         let mut lists = self.backlog.lists.lock();
         lists.sending = 0;
-        lists.recent.extend(self.tags.drain(..).map(|tag| (tag, now)));
-        if lists.recent.len() > MOST_TAGS {
-            lists.recent = HashMap::from_iter([(Tag::NAMESPACE, now)]);
-        }
+        self.tags.clear();
         if !lists.stalled || lists.pending.is_empty() {
             self.backlog.overdue.store(false, SeqCst);
         }
@@ -178,7 +189,7 @@ mod tests {
         let batch = backlog.take().unwrap();
         assert!(backlog.is_overdue());
         assert_eq!(batch.tags.len(), 2);
-        batch.sent(Time(0));
+        batch.sent();
         assert!(!backlog.is_overdue());
     }
 
@@ -192,13 +203,14 @@ mod tests {
     }
 
     #[test]
-    fn only_recent_invalidations_are_replayed() {
+    fn only_recent_invalidations_are_replayed_however_often_the_connection_breaks() {
         let backlog = Backlog::default();
-        for (tags, time) in [(tags(0..1), Time(0)), (tags(1..2), Time(1))] {
+        for tags in [tags(0..1), tags(1..2)] {
             backlog.add(&tags);
-            backlog.take().unwrap().sent(time);
+            backlog.replay_recent();
+            backlog.take().unwrap().sent();
+            backlog.age(REPLAY_WINDOW / 2);
         }
-        backlog.forget_old(Time(0) + REPLAY_WINDOW);
         backlog.replay_recent();
         assert_eq!(backlog.take().unwrap().tags, tags(1..2));
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::advice::Mistake;
 use super::breaker::Breaker;
 use super::bus::{Announcement, Position};
 use super::link::Link;
@@ -91,10 +92,12 @@ impl Fleet {
         breaker: &mut Breaker,
     ) -> Fault {
         let (mut number, mut pause) = (0, self.config.heartbeat);
+        let mut proven_until = self.config.clock.now();
         loop {
             let early =
                 async { tokio::join!(link.client.trouble(), tokio::time::sleep(LEAST_INTERVAL)) };
             let _ = timeout(pause, early).await;
+            self.advise(link.client.take_refusal().as_ref().and_then(Mistake::behind));
             number += 1;
             let probed =
                 tokio::try_join!(self.probe_bus(link, echo, number), link.client.ping_cluster());
@@ -102,7 +105,8 @@ impl Fleet {
             pause = match probed {
                 Ok(_) => {
                     breaker.succeeded();
-                    self.backlog.forget_old(self.config.clock.now());
+                    let now = self.config.clock.now();
+                    self.backlog.age(now - std::mem::replace(&mut proven_until, now));
                     self.config.heartbeat
                 }
                 Err(fault) if breaker.failed() => return fault,

@@ -51,7 +51,7 @@ impl Fleet {
         }
         // Until now a read could still find the old entries.
         self.ledger.record(&batch.tags);
-        batch.sent(self.config.clock.now());
+        batch.sent();
         Ok(())
     }
 

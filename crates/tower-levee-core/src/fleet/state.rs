@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use foldhash::HashSet;
+use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::advice::Mistake;
 use super::backlog::Backlog;
 use super::bus::{Bus, History};
 use super::link::Link;
@@ -30,6 +33,7 @@ pub(crate) struct Fleet {
     pub(super) backlog: Backlog,
     pub(super) wakes: Wakes,
     pub(super) chores: Chores,
+    pub(super) advised: Mutex<HashSet<Mistake>>,
     /// The tasks that renew and release leases.
     pub leases: TaskTracker,
     /// Makes those tasks release at once.
@@ -65,6 +69,7 @@ impl Fleet {
             backlog: Backlog::default(),
             wakes: Wakes::default(),
             chores: Chores::default(),
+            advised: Mutex::default(),
             leases,
             releasing: CancellationToken::new(),
         }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::advice::{Advice, Mistake};
+use super::advice::Mistake;
 use super::breaker::Breaker;
 use super::heartbeat::Echo;
 use super::link::{Link, RedisClock};
@@ -33,30 +33,20 @@ struct Session {
 impl Fleet {
     /// Runs until it is dropped.
     pub async fn supervise(&self, mut endpoint: Endpoint) {
-        let (mut breaker, mut advice) = (Breaker::default(), Advice::default());
-        let mut advise = |mistake| advice.give(mistake, &self.config.namespace, &self.names.prefix);
+        let mut breaker = Breaker::default();
+        let patience = self.config.redis_timeout * ATTEMPT_TIMEOUTS;
         loop {
-            let attempt = self.connect(&mut endpoint, &mut advise);
-            let attempt =
-                tokio::time::timeout(self.config.redis_timeout * ATTEMPT_TIMEOUTS, attempt).await;
-            let fault =
-                match attempt.unwrap_or_else(|_| Err(Fault::unreachable("connecting timed out"))) {
-                    Ok(session) => self.run(session, &endpoint, &mut breaker).await,
-                    Err(fault) => {
-                        Mistake::behind(&fault).map(&mut advise);
-                        fault
-                    }
-                };
+            let fault = match tokio::time::timeout(patience, self.connect(&mut endpoint)).await {
+                Ok(Ok(session)) => self.run(session, &endpoint, &mut breaker).await,
+                Ok(Err(fault)) => self.explain(fault),
+                Err(_) => Fault::unreachable("connecting timed out"),
+            };
             self.open_breaker(&endpoint.redact(fault));
             tokio::time::sleep(breaker.disconnected(rand::random())).await;
         }
     }
 
-    async fn connect(
-        &self,
-        endpoint: &mut Endpoint,
-        advise: &mut impl FnMut(Mistake),
-    ) -> Result<Session, Fault> {
+    async fn connect(&self, endpoint: &mut Endpoint) -> Result<Session, Fault> {
         let connection =
             Connection::open(endpoint, self.config.redis_timeout, self.telemetry.clone()).await?;
         let (client, names) = (connection.client.clone(), self.names.clone());
@@ -66,7 +56,7 @@ impl Fleet {
         let probe_keys = [Tag::NAMESPACE, Tag([1; 16])].map(|tag| names.token(tag));
         let (mixes_slots, info) =
             tokio::join!(client.mixes_slots(probe_keys), client.memory_info());
-        info.as_deref().and_then(Mistake::in_memory_info).map(advise);
+        self.advise(info.as_deref().and_then(Mistake::in_memory_info));
         let slots =
             if mixes_slots? && !client.is_clustered() { Slots::Mixed } else { Slots::Apart };
 
@@ -90,7 +80,7 @@ impl Fleet {
         let serve = async {
             // Requests get the link only when Redis has all that this instance invalidated.
             if let Err(fault) = self.purge_pending(&link).await {
-                return fault;
+                return self.explain(fault);
             }
             self.close_breaker(link.clone());
             self.purge_continually(&link).await
@@ -103,6 +93,12 @@ impl Fleet {
             fault = self.chores.run(&link) => fault,
             fault = reader => fault.unwrap_or_else(|error| Fault::unreachable(error.to_string())),
         }
+    }
+
+    /// Gives any advice that a failed attempt to connect calls for.
+    fn explain(&self, fault: Fault) -> Fault {
+        self.advise(Mistake::behind(&fault));
+        fault
     }
 
     fn close_breaker(&self, link: Arc<Link>) {

@@ -8,6 +8,7 @@ use fred::interfaces::ClientLike;
 use fred::types::config::Options;
 use fred::types::{ClusterHash, CustomCommand, Value};
 use futures_util::future::try_join_all;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -49,6 +50,7 @@ pub(crate) struct Client {
     pub(super) in_flight: Semaphore,
     timeout: Duration,
     trouble: Notify,
+    refusal: Mutex<Option<Fault>>,
     telemetry: Arc<Telemetry>,
 }
 
@@ -63,6 +65,7 @@ impl Client {
             in_flight: Semaphore::new(MOST_IN_FLIGHT),
             timeout,
             trouble: Notify::new(),
+            refusal: Mutex::default(),
             telemetry,
         }
     }
@@ -128,10 +131,18 @@ impl Client {
         self.trouble.notified().await;
     }
 
+    /// The last error that Redis has answered a command with, since this was last asked.
+    pub fn take_refusal(&self) -> Option<Fault> {
+        self.refusal.lock().take()
+    }
+
     fn noting(&self, result: Result<Reply, Fault>) -> Result<Reply, Fault> {
         if let Err(fault) = &result {
             tracing::debug!(%fault, "a Redis command failed");
             self.telemetry.redis_errors.add(1);
+            if fault.was_answered() {
+                *self.refusal.lock() = Some(fault.clone());
+            }
             if !fault.is("OOM") {
                 self.report_trouble();
             }
@@ -152,10 +163,12 @@ impl Client {
                 .map_err(|_| Fault::unreachable("too many commands are in flight"))?
                 .map_err(|_| Fault::unreachable("the connection is closed"))?,
         };
+        // For a custom command fred heeds only a slot given by number.
+        let slot = if self.is_clustered() { super::slot(&args[key_at]) } else { 0 };
         let mut pauses = REDIRECTIONS.into_iter();
         loop {
             let began = Instant::now();
-            let result = send(&self.fred, name, ClusterHash::Offset(key_at), args).await;
+            let result = send(&self.fred, name, ClusterHash::Custom(slot), args).await;
             self.telemetry.time_redis(began.elapsed());
             match (result, pauses.next()) {
                 (Err(fault), Some(pause)) if fault.is_redirection() => {
