@@ -8,6 +8,7 @@ use crate::engine::Engine;
 use crate::error::InvalidateError;
 use crate::tag::Tag;
 use crate::telemetry::{Health, Meter, Stats};
+use crate::typed;
 
 /// One instance of a cache: a memory tier, and Redis behind it if there is one.
 ///
@@ -47,17 +48,15 @@ impl Drop for Shared {
 }
 
 impl Cache {
-    /// The name under which the cache's own `get_or_load` is counted, and its reasons for not caching.
+    /// The name under which the cache's own `get_or_load` is counted.
     pub(crate) const VALUES: &str = "values";
-    pub(crate) const VALUE_REASONS: &[&str] =
-        &["declined", "no-store", "no-lifetime", "too-large", "tags", "encoding"];
 
     pub(crate) fn new(engine: Engine) -> Self {
         let engine = Arc::new(engine);
         if tokio::runtime::Handle::try_current().is_ok() {
             engine.start();
         }
-        let values = engine.telemetry.meter(Self::VALUES, Self::VALUE_REASONS);
+        let values = engine.telemetry.meter(Self::VALUES, typed::Reason::NAMES);
         Self { shared: Arc::new(Shared { engine: engine.clone(), values }), engine }
     }
 

@@ -85,6 +85,9 @@ impl Engine {
             Ok(Some((reply, verdict))) => {
                 drop(slot);
                 let (outcome, sequel) = self.conclude(&query.key, verdict, basis);
+                if matches!(&outcome, Outcome::Entry(entry, _) if !entry.holds(&self.ledger)) {
+                    query.meter.count(Event::Invalidated);
+                }
                 flight.land(&outcome);
                 drop((outcome, caller.send(Led::Loaded(reply))));
                 self.follow_up(&query.key, sequel).await;
@@ -154,10 +157,7 @@ impl Engine {
         audience: Audience,
         held: Option<Arc<Entry>>,
     ) -> (Reply<L>, Verdict) {
-        query.meter.count(Event::Load);
-        if audience == Audience::Refresh {
-            query.meter.count(Event::Refresh);
-        }
+        self.telemetry.count_load(&query.meter, &query.key, audience == Audience::Refresh);
         let held = held
             .filter(|entry| entry.holds(&self.ledger))
             .map(|entry| self.hit(entry, Source::Memory));

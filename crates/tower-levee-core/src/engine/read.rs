@@ -7,8 +7,8 @@ use crate::clock::Time;
 use crate::entry::{Entry, Standing};
 use crate::fleet::{Reading, Record, Remote, Stamp};
 use crate::flight::Role;
-use crate::key::Key;
 use crate::load::Source;
+use crate::telemetry::Event;
 
 impl Engine {
     /// What a request that arrived at the ledger position `arrived` finds. Requests for one key
@@ -19,7 +19,7 @@ impl Engine {
             _ => false,
         };
         loop {
-            let copy = self.copy(&query.key);
+            let copy = self.copy(query);
             if !ask_redis
                 || copy.as_ref().is_some_and(|copy| copy.standing(self.now()) != Standing::Lapsed)
             {
@@ -43,9 +43,10 @@ impl Engine {
     }
 
     /// The entry in memory, in whatever standing, unless it has been invalidated.
-    pub(super) fn copy(&self, key: &Key) -> Option<Arc<Entry>> {
-        let entry = self.memory.get(key.as_bytes())?;
+    pub(super) fn copy(&self, query: &Query) -> Option<Arc<Entry>> {
+        let entry = self.memory.get(query.key.as_bytes())?;
         if !entry.holds(&self.ledger) {
+            query.meter.count(Event::Invalidated);
             self.memory.remove(&entry);
             return None;
         }
@@ -65,6 +66,7 @@ impl Engine {
         let copy = copy.filter(|copy| {
             let current = !copy_purged && copy.held_at(since, &self.ledger);
             if !current {
+                query.meter.count(Event::Invalidated);
                 self.memory.remove(copy);
             }
             current

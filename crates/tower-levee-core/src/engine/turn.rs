@@ -36,7 +36,7 @@ impl Engine {
         let is_new = |entry: &Arc<Entry>| {
             plan.held.as_ref().is_none_or(|held| held.facts.id != entry.facts.id)
         };
-        if let Some(entry) = self.copy(&query.key).filter(is_new)
+        if let Some(entry) = self.copy(query).filter(is_new)
             && entry.standing(self.now()) == Standing::Fresh
         {
             return Err(Outcome::Entry(entry, Source::Memory));

@@ -19,9 +19,11 @@ pub(crate) enum Event {
     Load,
     LoadFailed,
     Refresh,
+    SplitLoad,
+    Invalidated,
 }
 
-const EVENTS: usize = Event::Refresh as usize + 1;
+const EVENTS: usize = Event::Invalidated as usize + 1;
 const CELLS: usize = 48;
 
 pub(crate) struct Meter {
@@ -77,6 +79,8 @@ impl Meter {
             (Event::Load, &mut stats.loads),
             (Event::LoadFailed, &mut stats.failed_loads),
             (Event::Refresh, &mut stats.refreshes),
+            (Event::SplitLoad, &mut stats.split_loads),
+            (Event::Invalidated, &mut stats.invalidated),
         ] {
             *field += self.sum(event as usize);
         }

@@ -15,7 +15,7 @@ type Field<T> = fn(&T) -> u64;
 const REQUESTS: [(&str, &str, Field<LayerStats>); 9] = [
     ("hit", "memory", |layer| layer.memory_hits),
     ("hit", "redis", |layer| layer.redis_hits),
-    ("stale", "memory", |layer| layer.stale),
+    ("stale", "either", |layer| layer.stale),
     ("collapsed", "origin", |layer| layer.collapsed),
     ("miss", "origin", |layer| layer.misses),
     ("bypass", "origin", |layer| layer.bypassed),
@@ -24,10 +24,12 @@ const REQUESTS: [(&str, &str, Field<LayerStats>); 9] = [
     ("timed-out", "none", |layer| layer.timed_out),
 ];
 
-const PER_LAYER: [(&str, Field<LayerStats>); 3] = [
+const PER_LAYER: [(&str, Field<LayerStats>); 5] = [
     ("levee_loads_total", |layer| layer.loads),
     ("levee_failed_loads_total", |layer| layer.failed_loads),
     ("levee_refreshes_total", |layer| layer.refreshes),
+    ("levee_split_loads_total", |layer| layer.split_loads),
+    ("levee_invalidated_total", |layer| layer.invalidated),
 ];
 
 const PER_CACHE: [(&str, Field<Stats>); 4] = [

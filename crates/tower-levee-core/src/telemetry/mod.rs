@@ -4,7 +4,9 @@ mod meter;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod report;
+mod splits;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -13,6 +15,8 @@ use parking_lot::Mutex;
 
 pub(crate) use self::meter::{Event, Meter};
 pub use self::report::{Connection, Health, LayerStats, Stats};
+use self::splits::Splits;
+use crate::key::Key;
 
 /// Layers past this many are counted together, so that the `layer` label stays bounded.
 const MOST_LAYERS: usize = 64;
@@ -20,7 +24,8 @@ const MOST_LAYERS: usize = 64;
 const MOST_NOTICES: usize = 64;
 
 pub(crate) struct Telemetry {
-    noticed: Mutex<Vec<Box<str>>>,
+    noticed: Mutex<BTreeMap<String, u64>>,
+    splits: Splits,
     meters: Mutex<Vec<Arc<Meter>>>,
     pub invalidations: Counter,
     pub gaps: Counter,
@@ -49,6 +54,7 @@ impl Telemetry {
     pub fn new(namespace: &str) -> Self {
         Self {
             noticed: Mutex::default(),
+            splits: Splits::new(),
             meters: Mutex::default(),
             invalidations: Counter::default(),
             gaps: Counter::default(),
@@ -73,12 +79,24 @@ impl Telemetry {
         })
     }
 
-    /// True once for each of the first few names.
+    /// Counts an unlisted header. True once for each of the first few names.
     pub fn notice(&self, name: &str) -> bool {
         let mut noticed = self.noticed.lock();
-        let is_new = noticed.len() < MOST_NOTICES && noticed.iter().all(|known| **known != *name);
-        noticed.extend(is_new.then(|| name.into()));
-        is_new
+        if let Some(count) = noticed.get_mut(name) {
+            *count += 1;
+            return false;
+        }
+        noticed.len() < MOST_NOTICES && noticed.insert(name.to_owned(), 1).is_none()
+    }
+
+    /// Counts the start of a load.
+    pub fn count_load(&self, meter: &Meter, key: &Key, is_refresh: bool) {
+        meter.count(Event::Load);
+        if is_refresh {
+            meter.count(Event::Refresh);
+        } else if self.splits.follows_another(key) {
+            meter.count(Event::SplitLoad);
+        }
     }
 
     /// The counters. The gauges belong to other parts, and are left at zero.
@@ -88,6 +106,7 @@ impl Telemetry {
             gaps: self.gaps.get(),
             redis_errors: self.redis_errors.get(),
             connections: self.connections.get(),
+            unlisted_headers: self.noticed.lock().clone(),
             ..Stats::default()
         };
         for meter in self.meters.lock().iter().filter(|meter| meter.is_used()) {

@@ -26,6 +26,9 @@ pub struct Stats {
     pub redis_errors: u64,
     /// The times that a connection to Redis was established.
     pub connections: u64,
+    /// The first 64 request headers that are in keys only because the cache does not know them,
+    /// each with the number of requests that had it and were not answered from memory alone.
+    pub unlisted_headers: BTreeMap<String, u64>,
 }
 
 /// The counts of one layer. Each request is in exactly one of the first nine.
@@ -56,7 +59,12 @@ pub struct LayerStats {
     pub failed_loads: u64,
     /// Loads in the background.
     pub refreshes: u64,
-    /// Why requests went past the cache and why loads were not stored.
+    /// Loads for a path whose previous load had another key. If most loads are, something in the
+    /// requests splits the cache: a header, the query, the host or a gRPC message.
+    pub split_loads: u64,
+    /// Entries that a request found invalidated, and loads that an invalidation overtook.
+    pub invalidated: u64,
+    /// Why requests went past the cache, loads were not stored, and values from Redis were refused.
     pub reasons: BTreeMap<&'static str, u64>,
 }
 

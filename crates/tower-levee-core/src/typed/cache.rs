@@ -85,12 +85,22 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         validate: Validate<T>,
     ) -> Self {
         let (decoder, accepts) = (codec.clone(), validate.clone());
+        let meter = cache.engine.telemetry.meter(&name, Reason::NAMES);
         let decode = move |bytes: &[u8]| {
-            let value = decoder.decode(bytes).ok().filter(|value| accepts(value))?;
-            Some((Arc::new(value) as AnyValue, bytes.len()))
+            let reason = match decoder.decode(bytes) {
+                Ok(value) if accepts(&value) => {
+                    return Some((Arc::new(value) as AnyValue, bytes.len()));
+                }
+                Ok(_) => Reason::Invalid,
+                // The error is not logged, because it may quote the value.
+                Err(_) => Reason::Decoding,
+            };
+            tracing::debug!(reason = reason.name(), "a value from Redis is a miss");
+            meter.count_reason(reason as usize);
+            None
         };
         Self {
-            front: FrontEnd::new(cache, &name, Cache::VALUE_REASONS, Arc::new(decode)),
+            front: FrontEnd::new(cache, &name, Reason::NAMES, Arc::new(decode)),
             name,
             version,
             codec,

@@ -6,24 +6,37 @@ use std::sync::Arc;
 use super::cached::Cached;
 use super::codec::Codec;
 use super::error::LoadError;
-use crate::cache::Cache;
 use crate::front_end::{Fill, Lifetime, Load, LoadContext, Tag, Terms, Verdict};
 use crate::policy::CachePolicy;
 
-/// In the order of [`Cache::VALUE_REASONS`].
+/// Why a value is not cached.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Reason {
+pub(crate) enum Reason {
     Declined,
     NoStore,
     NoLifetime,
     TooLarge,
     Tags,
     Encoding,
+    Decoding,
+    Invalid,
 }
 
 impl Reason {
+    /// In the order of the variants.
+    pub const NAMES: &[&str] = &[
+        "declined",
+        "no-store",
+        "no-lifetime",
+        "too-large",
+        "tags",
+        "encoding",
+        "decoding",
+        "invalid",
+    ];
+
     pub fn name(self) -> &'static str {
-        Cache::VALUE_REASONS[self as usize]
+        Self::NAMES[self as usize]
     }
 }
 
