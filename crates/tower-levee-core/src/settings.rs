@@ -1,5 +1,6 @@
 //! The builder's settings as data, for a configuration file.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -44,17 +45,25 @@ impl fmt::Debug for Settings {
 macro_rules! fields {
     ($($field:ident: $read:ident),* $(,)?) => {
         #[derive(Deserialize)]
-        #[serde(deny_unknown_fields, expecting = "a table of cache settings")]
+        #[serde(expecting = "a table of cache settings")]
         struct Written {
-            namespace: Scalar,
+            namespace: Option<Scalar>,
             $($field: Option<Scalar>,)*
+            /// Left to the format, the error would quote the line, which may hold a password.
+            #[serde(flatten)]
+            unknown: BTreeMap<String, IgnoredAny>,
         }
 
         impl TryFrom<Written> for Settings {
             type Error = String;
 
             fn try_from(written: Written) -> Result<Self, String> {
-                let mut builder = Cache::builder(written.namespace.read("namespace", text)?);
+                if let Some(field) = written.unknown.keys().next() {
+                    let known = concat!("namespace", $(", ", stringify!($field)),*);
+                    return Err(format!("unknown cache setting `{field}`; the settings are {known}"));
+                }
+                let namespace = written.namespace.ok_or("the cache setting `namespace` is missing")?;
+                let mut builder = Cache::builder(namespace.read("namespace", text)?);
                 $(if let Some(value) = written.$field {
                     builder = builder.$field(value.read(stringify!($field), $read)?);
                 })*
