@@ -50,10 +50,13 @@ fn code(fields: &HeaderMap) -> Option<Code> {
     fields.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
 }
 
-/// The codes that correspond to HTTP's 5xx are failures. The others answer the call.
+/// A failure tells of the server's state, and the other codes answer the call. The difference
+/// matters under load: waiters share a failure, but each asks for an answer of its own.
 fn of_error(code: Code) -> Quality {
     match code {
-        Code::Unknown
+        Code::Cancelled
+        | Code::Unknown
+        | Code::ResourceExhausted
         | Code::DeadlineExceeded
         | Code::Internal
         | Code::Unavailable
