@@ -1,0 +1,101 @@
+//! What tower-levee aims for in each row.
+
+use crate::contenders::Contender;
+use crate::rows::{Figures, Row};
+
+/// A bound on tower-levee's figure.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    /// So many times the speed of the fastest peer that has a Redis tier.
+    TimesTwoTierPeer(f64),
+    /// At most half the time that the fastest peer takes above the floor.
+    HalfTheOverhead,
+    NoPeerFaster,
+    OneRoundTrip,
+    /// This percentage of the floor's requests per second.
+    PercentOfFloor(f64),
+    /// Fewer nanoseconds than this above the floor.
+    AddsUnder(f64),
+    NoExtraAllocation,
+}
+
+pub(crate) struct Verdict {
+    pub(crate) measured: String,
+    pub(crate) met: bool,
+}
+
+impl Target {
+    pub(crate) fn of(row: Row) -> &'static [Self] {
+        match row {
+            Row::Hot | Row::Hot2 => &[Self::TimesTwoTierPeer(3.0), Self::HalfTheOverhead],
+            Row::Zipf | Row::Zipf2 | Row::Large => {
+                &[Self::TimesTwoTierPeer(3.0), Self::NoPeerFaster]
+            }
+            Row::Redis64 => &[Self::TimesTwoTierPeer(2.0)],
+            Row::Redis1 => &[Self::NoPeerFaster],
+            Row::RoundTrips => &[Self::OneRoundTrip],
+            Row::Wrk => &[Self::PercentOfFloor(97.0)],
+            Row::Bypass => &[Self::AddsUnder(100.0)],
+            Row::Allocations => &[Self::NoExtraAllocation],
+        }
+    }
+
+    pub(crate) fn describe(self) -> String {
+        match self {
+            Self::TimesTwoTierPeer(times) => format!("{times}x the fastest two-tier peer"),
+            Self::HalfTheOverhead => "half the fastest peer's time above the floor".into(),
+            Self::NoPeerFaster => "no peer faster".into(),
+            Self::OneRoundTrip => "one".into(),
+            Self::PercentOfFloor(percent) => format!("{percent}% of the static handler"),
+            Self::AddsUnder(time) => format!("under {time} ns added"),
+            Self::NoExtraAllocation => "none beyond the floor's".into(),
+        }
+    }
+
+    /// Returns `None` if a contender that the target speaks of was not measured.
+    pub(crate) fn judge(self, row: Row, figures: &Figures) -> Option<Verdict> {
+        let ours = *figures.get(&Contender::TowerLevee)?;
+        let floor = figures.get(&Contender::Floor).copied();
+        let cost = |figure: f64| match row {
+            Row::Redis64 | Row::Wrk => figure.recip(),
+            _ => figure,
+        };
+        let fastest = |among: fn(Contender) -> bool| {
+            let peers = figures.iter().filter(|(who, _)| among(**who));
+            let costs = peers.map(|(&who, &figure)| (who, cost(figure)));
+            costs.min_by(|a, b| a.1.total_cmp(&b.1))
+        };
+        let outruns = |among, times| {
+            let (peer, theirs) = fastest(among)?;
+            let ratio = theirs / cost(ours);
+            Some((format!("{ratio:.2}x {peer}"), ratio >= times))
+        };
+
+        let (measured, met) = match self {
+            Self::TimesTwoTierPeer(times) => outruns(Contender::is_two_tier_peer, times)?,
+            Self::NoPeerFaster => outruns(Contender::is_peer, 1.0)?,
+            Self::HalfTheOverhead => {
+                let (peer, theirs) = fastest(Contender::is_peer)?;
+                let (ours, theirs) = (ours - floor?, theirs - floor?);
+                let measured = format!("{ours:+.0} ns; {peer} {theirs:+.0} ns");
+                (measured, ours <= theirs / 2.0)
+            }
+            // Heartbeats, and the asking for Redis's counters, add a few reads to a thousand.
+            Self::OneRoundTrip => (format!("{ours:.2}"), ours < 1.05),
+            Self::PercentOfFloor(percent) => {
+                let share = 100.0 * ours / floor?;
+                (format!("{share:.1}%"), share >= percent)
+            }
+            Self::AddsUnder(time) => {
+                let added = ours - floor?;
+                (format!("{added:+.0} ns"), added < time)
+            }
+            // Judged as printed, to two decimals.
+            Self::NoExtraAllocation => {
+                let extra = ours - floor?;
+                (format!("{extra:+.2}"), extra < 0.005)
+            }
+        };
+        Some(Verdict { measured, met })
+    }
+}
