@@ -148,7 +148,8 @@ impl CacheBuilder {
 
     /// Checks the settings and starts the instance. It never waits for Redis.
     ///
-    /// Outside a tokio runtime, the instance starts with its first use inside one.
+    /// Outside a tokio runtime, the instance starts with its first use inside one. It belongs to
+    /// that runtime: if it outlives it, it goes on as after [`Cache::shutdown`].
     ///
     /// # Errors
     ///

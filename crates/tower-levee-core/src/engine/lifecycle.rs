@@ -19,7 +19,11 @@ impl Engine {
     /// Starts the background task, unless it has been started. This needs a runtime.
     #[inline]
     pub fn start(self: &Arc<Self>) {
-        self.started.call_once(|| drop(tokio::spawn(self.clone().run().with_current_subscriber())));
+        self.started.call_once(|| {
+            // A runtime that shuts down drops the task at any point, even before its first poll.
+            let stopped = Stopped(self.clone());
+            tokio::spawn(async move { stopped.0.run().await }.with_current_subscriber());
+        });
     }
 
     pub async fn ready(self: &Arc<Self>) {
@@ -62,9 +66,7 @@ impl Engine {
         self.deadline.send_modify(|first| *first = first.or(Some(deadline)));
     }
 
-    async fn run(self: Arc<Self>) {
-        // A guard, because a runtime that shuts down drops this task at any point.
-        let _stopped = Stopped(&self);
+    async fn run(&self) {
         let endpoint = self.endpoint.lock().take();
         let supervise = async {
             match self.fleet.as_ref().zip(endpoint) {
@@ -106,9 +108,9 @@ impl Engine {
     }
 }
 
-struct Stopped<'a>(&'a Engine);
+struct Stopped(Arc<Engine>);
 
-impl Drop for Stopped<'_> {
+impl Drop for Stopped {
     fn drop(&mut self) {
         if let Some(fleet) = &self.0.fleet {
             fleet.close();
