@@ -78,7 +78,11 @@ impl Engine {
         read: bool,
     ) -> Answer<L> {
         self.start();
-        let found = self.read(query, self.ledger.position(), true).await;
+        let mut found = self.read(query, self.ledger.position(), true).await;
+        if !read && found.source == Source::Memory && found.seen.is_some() {
+            // A load replaces only the entry in Redis that it has seen.
+            found = Box::pin(self.read_redis(query, found.entry)).await;
+        }
         let held = found.entry.clone().filter(|entry| load.accepts(&*entry.value));
         let answer = match self.servable(&found) {
             Some(hit) if read || held.is_none() => self.serve(query, hit, load),

@@ -23,11 +23,14 @@ impl Engine {
             if !ask_redis
                 || copy.as_ref().is_some_and(|copy| copy.standing(self.now()) != Standing::Lapsed)
             {
-                return Found { entry: copy, source: Source::Memory, seen: None };
+                // Should the copy lapse before it is served, the lease finds out what Redis has.
+                let seen = ask_redis.then(Stamp::default);
+                return Found { entry: copy, source: Source::Memory, seen };
             }
             let found = match self.reads.join(&query.key) {
                 Role::Leader(flight) => {
-                    let found = self.read_redis(query, copy).await;
+                    // Boxed, or fred's futures would count towards a caller's recursion limit.
+                    let found = Box::pin(self.read_redis(query, copy)).await;
                     flight.land(&found);
                     found
                 }
@@ -77,7 +80,11 @@ impl Engine {
             }
             Remote::Other(record) => {
                 let stamp = Stamp::of_id(record.facts.id);
-                (self.promote(query, record, since, began), stamp)
+                // A later load here may not have reached Redis, yet or at all.
+                let is_outdated = copy.as_ref().is_some_and(|copy| {
+                    copy.facts.id != record.facts.id && copy.facts.born > record.facts.born
+                });
+                (if is_outdated { None } else { self.promote(query, record, since, began) }, stamp)
             }
             Remote::Missing(stamp) => (None, stamp),
         };

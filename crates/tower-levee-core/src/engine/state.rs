@@ -60,7 +60,7 @@ pub(super) struct Found {
     /// In whatever standing.
     pub entry: Option<Arc<Entry>>,
     pub source: Source,
-    /// What Redis has. `None` if it was not asked or did not answer, and then it is not asked again.
+    /// What Redis is taken to have. `None` if it is away or has failed, and then it is not asked again.
     pub seen: Option<Stamp>,
 }
 
