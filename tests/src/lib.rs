@@ -1,4 +1,6 @@
 //! What the test suites share. Each suite is a folder under `tests/`.
 
 pub mod fleet;
+pub mod process;
+pub mod site;
 pub mod web;

@@ -1,0 +1,57 @@
+//! Measures what is too slow, too large or too dependent on timing for a test, and prints a
+//! Markdown table. Instances have the default settings, and Redis runs on loopback.
+//!
+//! ```text
+//! cargo run --release -p levee-tests --bin measure [FILTER]
+//! ```
+//!
+//! Only scenarios whose names contain `FILTER` run. They need a quiet machine.
+
+mod bulk;
+mod footprint;
+mod outage;
+mod purges;
+mod report;
+mod scaling;
+mod setup;
+mod stampede;
+mod steady;
+
+use std::process::ExitCode;
+
+use futures_util::FutureExt;
+use levee_tests::process::Job;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    if let Some(job) = Job::of_this_process() {
+        job.run().await;
+        return ExitCode::SUCCESS;
+    }
+    let scenarios = [
+        ("stampede-slow-origin", stampede::slow_origin().boxed_local()),
+        ("stampede-killed-leader", stampede::killed_leader().boxed_local()),
+        ("stampede-waiter-lag", stampede::waiter_lag().boxed_local()),
+        ("steady", steady::run().boxed_local()),
+        ("outage", outage::run().boxed_local()),
+        ("footprint-memory", footprint::memory().boxed_local()),
+        ("footprint-redis", footprint::redis().boxed_local()),
+        ("purge-propagation", purges::propagation().boxed_local()),
+        ("purge-unrelated", purges::unrelated().boxed_local()),
+        ("purge-constant", purges::constant().boxed_local()),
+        ("bulk-purge", bulk::purge().boxed_local()),
+        ("bulk-expiry", bulk::expiry().boxed_local()),
+        ("scaling", scaling::run().boxed_local()),
+    ];
+    let filter = std::env::args().nth(1).unwrap_or_default();
+    let names = scenarios.each_ref().map(|&(name, _)| name);
+    if !names.iter().any(|name| name.contains(&filter)) {
+        eprintln!("no scenario matches `{filter}`; there are: {}", names.join(", "));
+        return ExitCode::FAILURE;
+    }
+    report::header();
+    for (_, scenario) in scenarios.into_iter().filter(|(name, _)| name.contains(&filter)) {
+        scenario.await;
+    }
+    ExitCode::SUCCESS
+}
