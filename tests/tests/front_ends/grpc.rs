@@ -9,17 +9,16 @@ use http::HeaderMap;
 use http_body_util::{BodyExt, Full};
 use levee_grpc_example::proto::catalog_client::CatalogClient;
 use levee_grpc_example::proto::{NewPrice, ProductId};
-use levee_testkit::{Mode, Origin, eventually, within};
+use levee_testkit::Origin;
 use levee_tests::fleet::{MINUTE, settle};
 use levee_tests::web::{request, send};
-use tokio::net::TcpListener;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::metadata::BinaryMetadataValue;
 use tonic::{Code, Request, Status};
 use tower::{Layer, service_fn};
 use tower_levee::{CachePolicy, Clock, GrpcCacheLayer};
 
-use crate::rpc::{GET_PRODUCT, Place, Shop, call, channel, layer, price, product};
+use crate::rpc::{GET_PRODUCT, Place, Shop, call, layer, price, product};
 use crate::{local, pair, reason};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -102,17 +101,6 @@ async fn credentials_bypass_unless_the_layer_opts_in() {
     ];
     for (row, (choice, name, expected)) in choices.into_iter().enumerate() {
         assert_eq!(loads(&choice, name).await, expected, "row {row}");
-    }
-}
-
-#[tokio::test]
-async fn channels_with_different_scopes_keep_their_servers_apart() {
-    let cache = local().build().unwrap();
-    for cents in [1, 2] {
-        let (shop, layer) =
-            (Shop::of(&Origin::with_value(cents)), layer(&cache).scope(cents.to_string()));
-        let client = CatalogClient::new(Place::Channel.connect(layer, shop.server()));
-        assert_eq!(price(&client, &[]).await, Ok(cents));
     }
 }
 
@@ -255,76 +243,6 @@ async fn clients_with_and_without_gzip_each_decode_their_answers() {
 }
 
 #[tokio::test]
-async fn a_refresh_outlives_the_deadline_of_the_call_that_started_it() {
-    for place in Place::ALL {
-        let (clock, origin) = (Clock::new(), Origin::new());
-        let cache = local().clock(clock.clone()).build().unwrap();
-        let inner = Shop::of(&origin);
-        let shop = Shop::new(move |request| {
-            assert!(!request.metadata().contains_key("grpc-timeout"));
-            let inner = inner.clone();
-            async move {
-                levee_grpc_example::proto::catalog_server::Catalog::get_product(&inner, request)
-                    .await
-            }
-        });
-        let client = CatalogClient::new(place.connect(layer(&cache), shop.server()));
-        assert_eq!(price(&client, &[]).await, Ok(1));
-
-        origin.bump();
-        clock.advance(55 * SECOND);
-        let refresh = origin.hold_next(1);
-        // On a busy machine the deadline may pass before the hit is answered, or even asked for.
-        eventually("a call with a deadline starts the refresh", async || {
-            let _ = price(&client, &[("grpc-timeout", "100m")]).await;
-            refresh.count() == 1
-        })
-        .await;
-        tokio::time::sleep(Duration::from_millis(150)).await;
-        refresh.release();
-        cache.settle().await;
-        assert_eq!((price(&client, &[]).await, origin.calls()), (Ok(2), 2), "{place:?}");
-    }
-}
-
-#[tokio::test]
-async fn a_deadline_ends_its_own_call_and_not_the_load() {
-    for place in Place::ALL {
-        let (cache, origin) = (local().build().unwrap(), Origin::new());
-        let client = CatalogClient::new(place.connect(layer(&cache), Shop::of(&origin).server()));
-        let load = origin.hold_all();
-        // First as the leader, and then as a waiter.
-        let mut late = 0;
-        while late < 2 {
-            let code =
-                within("the deadline passes", price(&client, &[("grpc-timeout", "50m")])).await;
-            // tonic has a timer of its own, which says CANCELLED.
-            assert!(matches!(code, Err(Code::DeadlineExceeded | Code::Cancelled)), "{code:?}");
-            late += load.count();
-        }
-        load.release();
-        assert_eq!((price(&client, &[]).await, origin.calls()), (Ok(1), 1), "{place:?}");
-    }
-}
-
-#[tokio::test]
-async fn overload_is_unavailable_and_a_timeout_is_deadline_exceeded() {
-    let origin = Origin::new();
-    let cache =
-        local().max_loads(1).origin_wait(Duration::ZERO).load_timeout(SECOND / 10).build().unwrap();
-    let client = Shop::of(&origin).behind(layer(&cache));
-    origin.set_mode(Mode::Hang);
-    // In one task, so that the second call joins the flight before it can time out.
-    let calls = [price(&client, &[]), price(&client, &[])];
-    let (waiter, _, _leader) =
-        within("the waiter gives up", futures_util::future::select_all(calls)).await;
-    assert_eq!(waiter, Err(Code::DeadlineExceeded));
-
-    let status = call(&client, Request::new(product(2))).await.unwrap_err();
-    assert_eq!((status.code(), origin.calls()), (Code::Unavailable, 1));
-}
-
-#[tokio::test]
 async fn unlisted_methods_pass_through_uncounted() {
     let (cache, origin) = (local().build().unwrap(), Origin::new());
     let mut client = Shop::of(&origin).behind(layer(&cache).cache_status());
@@ -350,7 +268,7 @@ async fn oversized_messages_pass_through_whole() {
             assert!(reply.unwrap().get_ref().name == locale, "{place:?} {why}");
         }
         assert_eq!(origin.calls(), 2, "{place:?} {why}");
-        assert!(cache.stats().memory_entries == 0, "{place:?} {why}");
+        assert!(reason(&cache, why) > 0, "{place:?} {why}");
     }
 }
 
@@ -358,27 +276,4 @@ async fn oversized_messages_pass_through_whole() {
 #[should_panic(expected = "\"GetProduct\" is not of the form")]
 fn a_malformed_method_is_refused() {
     let _ = GrpcCacheLayer::new(&local().build().unwrap()).method("GetProduct", MINUTE);
-}
-
-#[tokio::test]
-async fn in_the_example_one_tag_purges_both_http_and_grpc() {
-    let cache = local().build().unwrap();
-    let listen = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (http, grpc) = (listen().await, listen().await);
-    let page = format!("http://{}/products/1", http.local_addr().unwrap());
-    let mut client = CatalogClient::new(channel(grpc.local_addr().unwrap()));
-    tokio::spawn(levee_grpc_example::serve(cache.clone(), http, grpc));
-    let browser = hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new())
-        .build_http();
-
-    for (cents, next) in [(450, 500), (500, 550)] {
-        for _ in 0..2 {
-            assert_eq!(client.get_product(product(1)).await.unwrap().get_ref().cents, cents);
-            let page = levee_tests::web::get(&browser, &page, &[]).await;
-            assert_eq!(page.text(), format!("Green tea: {cents} cents\n"));
-        }
-        client.set_price(NewPrice { id: 1, cents: next }).await.unwrap();
-    }
-    let stats = cache.stats();
-    assert_eq!((stats.layers["http"].memory_hits, stats.layers["grpc"].memory_hits), (2, 2));
 }

@@ -1,6 +1,8 @@
 //! The four front ends on one engine, and what an operator sees of them.
 
 mod grpc;
+mod grpc_deadlines;
+mod grpc_stacks;
 mod grpc_streams;
 mod promises;
 mod rpc;

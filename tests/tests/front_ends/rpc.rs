@@ -137,7 +137,7 @@ pub fn channel(addr: std::net::SocketAddr) -> Channel {
     endpoint.origin(http::Uri::from_static("http://shop.test")).connect_lazy()
 }
 
-fn erase<S, B>(service: S) -> Transport
+pub fn erase<S, B>(service: S) -> Transport
 where
     S: tower::Service<
             http::Request<Body>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use levee_testkit::{Origin, eventually, within};
-use levee_tests::fleet::{MINUTE, settle};
+use levee_tests::fleet::{MINUTE, connected, patient, settle};
 use serde::{Deserialize, Serialize};
 use tower_levee::{BoxError, Cache, CachePolicy, Clock, Codec, TypedCache};
 
@@ -147,7 +147,7 @@ async fn a_struct_whose_fields_changed_is_read_correctly_or_missed() {
         // Memory holds another type of this name under this key.
         let size =
             new.get_or_load("reordered", MINUTE, gives(Size { width: 5, depth: 6 })).await.unwrap();
-        assert_eq!((size.width, size.depth), (5, 6));
+        assert_eq!((size.width, size.depth, new.stats().total.bypassed), (5, 6, 1));
     }
 }
 
@@ -194,14 +194,15 @@ async fn versions_keep_apart_and_invalidation_reaches_them_all() {
 
 #[tokio::test]
 async fn a_rejected_value_is_loaded_again_and_replaced_in_redis() {
-    let (_redis, [old, new]) = pair().await;
+    let (redis, [old, new]) = pair().await;
     TypedCache::new(&old, "stock").set("tea", MINUTE, -1).await.unwrap();
     let stock = TypedCache::<i32>::new(&new, "stock").validate(|count| *count >= 0);
+    assert!(stock.get("tea").await.is_none());
+    assert_eq!(reason(&new, "invalid"), 1);
     assert_eq!(*stock.get_or_load("tea", MINUTE, gives(5)).await.unwrap(), 5);
     new.settle().await;
-    assert_eq!(reason(&new, "invalid"), 1);
 
-    let later = levee_tests::fleet::connected(levee_tests::fleet::patient(_redis.url())).await;
+    let later = connected(patient(redis.url())).await;
     assert_eq!(*TypedCache::<i32>::new(&later, "stock").get("tea").await.unwrap(), 5);
 }
 

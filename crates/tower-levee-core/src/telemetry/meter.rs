@@ -62,7 +62,7 @@ impl Meter {
     }
 
     pub fn is_used(&self) -> bool {
-        (0..EVENTS).any(|event| self.sum(event) > 0)
+        (0..CELLS).any(|cell| self.sum(cell) > 0)
     }
 
     pub fn add_to(&self, stats: &mut LayerStats) {

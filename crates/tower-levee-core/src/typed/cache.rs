@@ -219,6 +219,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
                 Answer::Own(reply) => reply,
                 // Another type of the same name has the key.
                 Answer::Mismatch(_, load) => {
+                    front.terms().count_bypass(Reason::Decoding as usize);
                     load.run(LoadContext { audience: Audience::Alone, held: None }).await.0
                 }
                 Answer::Refused(refusal) => Err(LoadError::of(refusal)),
