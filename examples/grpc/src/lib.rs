@@ -36,9 +36,13 @@ pub async fn serve(cache: Cache, http: TcpListener, grpc: TcpListener) -> Result
         .layer(HttpCacheLayer::new(&cache).ttl(MINUTE))
         .with_state(shop.clone());
 
-    // `SetPrice` is not listed, so it passes through.
+    // `SetPrice` is not listed, so it passes through. Instances answer alike under any address.
     let calls = Server::builder()
-        .layer(GrpcCacheLayer::new(&cache).method("/shop.Catalog/GetProduct", MINUTE))
+        .layer(
+            GrpcCacheLayer::new(&cache)
+                .ignore_authority()
+                .method("/shop.Catalog/GetProduct", MINUTE),
+        )
         .add_service(CatalogServer::new(shop).accept_compressed(Gzip).send_compressed(Gzip));
 
     tokio::select! {

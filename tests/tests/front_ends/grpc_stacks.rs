@@ -88,6 +88,20 @@ async fn channels_with_different_scopes_keep_their_servers_apart() {
 }
 
 #[tokio::test]
+async fn the_authority_is_in_the_key_unless_it_is_ignored() {
+    let cache = local().build().unwrap();
+    for (layer, loads) in [(layer(&cache), 2), (layer(&cache).ignore_authority(), 1)] {
+        let origin = Origin::new();
+        let server = layer.layer(Shop::of(&origin).server());
+        for authority in ["http://a.test", "http://b.test"] {
+            let mut client = CatalogClient::with_origin(server.clone(), authority.parse().unwrap());
+            client.get_product(product(1)).await.unwrap();
+        }
+        assert_eq!(origin.calls(), loads);
+    }
+}
+
+#[tokio::test]
 async fn in_the_example_one_tag_purges_both_http_and_grpc() {
     let cache = local().build().unwrap();
     let listen = async || TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -101,6 +101,13 @@ impl GrpcCacheLayer {
         Self { http: self.http.ignore_header(name), ..self }
     }
 
+    /// Declares that no response depends on `:authority`, and leaves it out of the key. Without
+    /// this, instances share no entries if clients dial each by its own address, as tonic's
+    /// balancing `Channel` does.
+    pub fn ignore_authority(self) -> Self {
+        self.with(HttpCacheLayer::ignore_host)
+    }
+
     /// See [`HttpCacheLayer::ignore_cookie`].
     pub fn ignore_cookie(self, name: impl AsRef<str>) -> Self {
         self.with(|http| http.ignore_cookie(name))

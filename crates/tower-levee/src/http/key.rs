@@ -123,7 +123,7 @@ pub(super) fn original_uri(request: &Parts) -> &Uri {
 fn write_target(key: &mut KeyBuf, request: &Parts, host: Option<&[u8]>, settings: &Settings) {
     let (uri, current) = (original_uri(request), &request.uri);
     let authority = uri.authority().map(|authority| authority.as_str().as_bytes());
-    write_lowercase(key, authority.or(host).unwrap_or_default());
+    write_lowercase(key, authority.or(host).filter(|_| !settings.ignores_host).unwrap_or_default());
     key.field(uri.path().as_bytes());
     if let Some(scheme) = uri.scheme_str().filter(|&scheme| scheme != "http") {
         key.mark(b'S');

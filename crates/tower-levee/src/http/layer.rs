@@ -211,6 +211,11 @@ impl HttpCacheLayer {
     }
 
     #[cfg(feature = "grpc")]
+    pub(crate) fn ignore_host(self) -> Self {
+        self.with(|settings| settings.ignores_host = true)
+    }
+
+    #[cfg(feature = "grpc")]
     pub(crate) fn labels(self, labels: bool) -> Self {
         self.with(|settings| settings.labels = labels)
     }
