@@ -4,6 +4,7 @@
 //! must read it, because purges cross a rolling deploy.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -75,8 +76,10 @@ pub(super) enum History {
 }
 
 pub(super) struct Bus {
-    /// This instance, as the sender of announcements.
-    pub id: u64,
+    /// This instance signs its batches of announcements with this number and those after it.
+    first_sender: u64,
+    /// How many of those batches are complete and in the ledger.
+    completed: AtomicU64,
     heard: watch::Sender<Option<Position>>,
     ledger: Arc<Ledger>,
     telemetry: Arc<Telemetry>,
@@ -84,7 +87,19 @@ pub(super) struct Bus {
 
 impl Bus {
     pub fn new(ledger: Arc<Ledger>, telemetry: Arc<Telemetry>) -> Self {
-        Self { id: rand::random(), heard: watch::Sender::new(None), ledger, telemetry }
+        let (first_sender, completed) = (rand::random(), AtomicU64::new(0));
+        Self { first_sender, completed, heard: watch::Sender::new(None), ledger, telemetry }
+    }
+
+    /// The signature of the batch that this instance is sending.
+    pub fn sender(&self) -> u64 {
+        self.first_sender.wrapping_add(self.completed.load(SeqCst))
+    }
+
+    /// Redis has carried out that batch. Until now a read could still find the old entries.
+    pub fn complete(&self, tags: &[Tag]) {
+        self.ledger.record(tags);
+        self.completed.fetch_add(1, SeqCst);
     }
 
     /// Every announcement up to here is in the ledger, by its tags or as a gap.
@@ -99,8 +114,8 @@ impl Bus {
         self.heard.send_modify(|heard| {
             if !heard.is_some_and(|heard| position.follows(heard)) {
                 self.gap();
-            } else if sender != self.id {
-                // Our own are in the ledger. Again, they would end loads that began after them.
+            } else if sender.wrapping_sub(self.first_sender) >= self.completed.load(SeqCst) {
+                // A completed batch of ours is left out: it would end loads that began after it.
                 self.ledger.record(&tags);
             }
             *heard = Some(position);
@@ -194,11 +209,24 @@ mod tests {
     }
 
     #[test]
+    fn an_own_announcement_counts_until_its_batch_is_complete() {
+        let bus = bus_at_five();
+        let (sender, since) = (bus.sender(), bus.ledger.position());
+        bus.hear(&message("a 6", sender));
+        assert!(bus.ledger.names_any(&[TAG], since));
+
+        bus.complete(&[TAG]);
+        let since = bus.ledger.position();
+        bus.hear(&message("a 7", sender));
+        assert!(!bus.ledger.names_any(&[TAG], since));
+    }
+
+    #[test]
     fn anything_but_the_next_number_is_a_gap() {
         for position in ["a 7", "a 5", "a 0", "b 6", "a x", ""] {
             let bus = bus_at_five();
             let since = bus.ledger.position();
-            bus.hear(&message(position, bus.id));
+            bus.hear(&message(position, bus.sender()));
             assert!(bus.ledger.names_any(&[Tag::NAMESPACE], since), "{position}");
         }
     }

@@ -49,8 +49,7 @@ impl Fleet {
                 self.run_purge(link, &[], tags).await?;
             }
         }
-        // Until now a read could still find the old entries.
-        self.ledger.record(&batch.tags);
+        self.bus.complete(&batch.tags);
         batch.sent();
         Ok(())
     }
@@ -66,7 +65,7 @@ impl Fleet {
             args = vec![
                 nonce().into(),
                 names.bus_channel.clone().into(),
-                Announcement::body(self.bus.id, announce),
+                Announcement::body(self.bus.sender(), announce),
             ];
         }
         let tokens = link.client.eval(&PURGE, &keys, &args).await?.into_array(unlink.len())?;
