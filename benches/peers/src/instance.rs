@@ -172,8 +172,13 @@ impl Instance {
     pub(crate) async fn fill(&self) -> Result<()> {
         let keys = Vec::from_iter(0..self.origin.keys);
         self.fetch_at_once(&keys, 32).await?;
-        (self.settle)().await;
+        self.settle().await;
         Ok(())
+    }
+
+    /// Waits for the contender's background work, which must not run into another's turn.
+    pub(crate) async fn settle(&self) {
+        (self.settle)().await;
     }
 
     /// Compares every byte of the bodies of `keys` with the origin's.

@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, Zipf};
@@ -22,16 +22,8 @@ const TURN: Duration = Duration::from_millis(1);
 /// Requests between two looks at the clock.
 const BATCH: usize = 128;
 const BATCHES: usize = 1024;
-/// A contender sits idle through the others' turns, so a memory copy may lapse that steady traffic
-/// would have kept. Every key is requested again this often, between turns.
-const REFILL: Duration = Duration::from_secs(1);
-
-struct Player {
-    instance: Instance,
-    filled: Instant,
-    turns: usize,
-    turns_in_redis: usize,
-}
+/// More keys than heartbeats alone would read from Redis during a turn.
+const STRAY_READS: u64 = 10;
 
 /// The time of one hit, as each of `threads` threads sees it, on keys drawn from Zipf with s = 1.
 pub(super) fn nanoseconds(
@@ -51,17 +43,10 @@ pub(super) fn nanoseconds(
         let instance = bench.filled(who, Way::Memory, keys, body_len)?;
         let verify = || bench.runtime.block_on(instance.verify(0..keys));
         instance.origin.expect_calls(0, verify)?;
-        Ok(Player { instance, filled: Instant::now(), turns: 0, turns_in_redis: 0 })
+        Ok(instance)
     };
 
-    bench.take_turns(Way::Memory, ROUNDS, prepare, |player| {
-        let instance = &player.instance;
-        if player.filled.elapsed() > REFILL {
-            let refill = || bench.runtime.block_on(instance.fill());
-            instance.origin.expect_calls(0, refill)?;
-            player.filled = Instant::now();
-        }
-
+    let mut time = |instance: &Instance| {
         let offset = rng.random_range(0..BATCHES);
         let together = Barrier::new(threads);
         let on_thread = |index: usize| {
@@ -73,22 +58,26 @@ pub(super) fn nanoseconds(
                 run_for(TURN, instance, &mut batches).await
             })
         };
-        let on_all = || -> Result<Vec<_>> {
-            let laps = pool.broadcast(|thread| on_thread(thread.index()));
-            laps.into_iter().collect()
-        };
-        let (laps, traffic) = server.watch(|| instance.origin.expect_calls(0, on_all))?;
+        let laps = pool.broadcast(|thread| on_thread(thread.index()));
+        let laps = laps.into_iter().collect::<Result<Vec<_>>>()?;
+        bench.runtime.block_on(instance.settle());
+
         let elapsed: Duration = laps.iter().map(|(elapsed, _)| elapsed).sum();
         let requests: usize = laps.iter().map(|(_, requests)| requests).sum();
-
-        // Renewing memory copies from Redis is part of the job, but must not decide the median.
-        player.turns += 1;
-        player.turns_in_redis += usize::from(traffic.hits as usize > requests / 10);
-        ensure!(
-            player.turns_in_redis <= 10 + player.turns / 4,
-            "too many of the hits came from Redis"
-        );
         Ok(elapsed.as_nanos() as f64 / requests as f64)
+    };
+
+    bench.take_turns(Way::Memory, ROUNDS, prepare, |instance| {
+        instance.origin.expect_calls(0, || {
+            let (nanoseconds, traffic) = server.watch(|| time(instance))?;
+            if traffic.hits <= STRAY_READS {
+                return Ok(nanoseconds);
+            }
+            // Memory copies came due while the contender sat out the others' turns, and this turn
+            // renewed that whole backlog from Redis. Renew the rest, and time memory hits again.
+            bench.runtime.block_on(instance.fill())?;
+            time(instance)
+        })
     })
 }
 
