@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 #[derive(Clone, Debug)]
 pub struct Clock {
     base: Instant,
-    skew: Duration,
+    skew: i64,
     skipped: Arc<AtomicI64>,
 }
 
@@ -25,7 +25,7 @@ impl Clock {
 
     /// The clock of a machine whose time is wrong by `skew`.
     pub fn ahead_by(skew: Duration) -> Self {
-        Self { base: Instant::now(), skew, skipped: Arc::default() }
+        Self { base: Instant::now(), skew: nanos(skew), skipped: Arc::default() }
     }
 
     /// Lets `time` pass at once, for this clock and its clones.
@@ -41,11 +41,16 @@ impl Clock {
     /// The time without what [`advance`](Self::advance) added, which Redis knows nothing of.
     #[inline]
     pub(crate) fn unmoved(&self) -> Time {
-        Time(nanos(self.base.elapsed() + self.skew))
+        // Plain arithmetic, as this is on the way of every hit. It is good for 292 years.
+        let elapsed = self.base.elapsed();
+        Time(
+            (elapsed.as_secs() as i64 * 1_000_000_000 + i64::from(elapsed.subsec_nanos()))
+                .saturating_add(self.skew),
+        )
     }
 
     pub(crate) fn wall(&self) -> SystemTime {
-        SystemTime::now() + self.skew + (Time(self.skipped.load(Relaxed)) - Time(0))
+        SystemTime::now() + (Time(self.skew.saturating_add(self.skipped.load(Relaxed))) - Time(0))
     }
 }
 

@@ -52,6 +52,22 @@ async fn what_the_route_declines_the_router_does_not_store() {
 }
 
 #[tokio::test]
+async fn a_route_that_tells_callers_apart_sees_each_request() {
+    let telling: [Configure; 2] = [
+        |layer| layer.ttl(TTL).cache_if(|request| !request.headers.contains_key("x-real-ip")),
+        |layer| {
+            layer
+                .ttl(TTL)
+                .per_caller(|request| Some(request.headers.get("x-real-ip")?.as_bytes().to_vec()))
+        },
+    ];
+    for inner in telling {
+        assert!(stacked(inner).shares(("/", &[]), ("/", &[])).await);
+        assert!(!stacked(inner).shares(("/", &[]), ("/", &[("x-real-ip", "a")])).await);
+    }
+}
+
+#[tokio::test]
 async fn the_routes_narrower_key_holds() {
     let site = stacked(|layer| {
         layer.ttl(TTL).key_part(|request| request.headers["x-real-ip"].as_bytes().to_vec())

@@ -14,7 +14,7 @@ impl Engine {
         self.start();
         if self.origin.is_loading(query.key.as_bytes()) {
             // It would wait for the flight that it is part of.
-            query.meter.count(Event::Bypassed);
+            query.meter.count(Event::Miss);
             return Answer::Own(
                 Box::pin(load.run(LoadContext { audience: Audience::Alone, held: None })).await.0,
             );

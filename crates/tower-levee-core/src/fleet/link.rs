@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
-
 use super::names::Names;
-use super::reader::Get;
+use super::reader::Gets;
 use super::slots::Slots;
 use crate::clock::{AtomicTime, Time};
 use crate::redis::Client;
@@ -13,7 +11,7 @@ use crate::redis::Client;
 pub(crate) struct Link {
     pub(super) client: Arc<Client>,
     pub(super) names: Arc<Names>,
-    pub(super) gets: mpsc::UnboundedSender<Get>,
+    pub(super) gets: Gets,
     pub(super) slots: Slots,
     pub(super) redis_clock: RedisClock,
 }

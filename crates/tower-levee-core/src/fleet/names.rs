@@ -4,12 +4,14 @@
 //! with its set. Only the names of entries and leases carry the format version, so that purges
 //! reach every version.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use super::format::VERSION;
 use super::scripts::nonce;
 use crate::key::Key;
 use crate::tag::Tag;
+
+const DIGITS: usize = 32;
 
 /// The part of a key's digest that names it in Redis.
 pub(super) type KeyName = [u8; 16];
@@ -43,29 +45,45 @@ impl Names {
     }
 
     pub fn entry(&self, key: &Key) -> Bytes {
-        self.name(&[b'e', b'0' + VERSION], key_name(key), "")
+        self.entry_in(&mut self.buffer(1), key_name(key))
     }
 
     pub fn lease(&self, key: &Key) -> Bytes {
-        self.name(&[b'l', b'0' + VERSION], key_name(key), "")
+        self.name(&mut self.buffer(1), &[b'l', b'0' + VERSION], key_name(key))
     }
 
     pub fn token(&self, tag: Tag) -> Bytes {
-        self.name(b"t", tag.0, "")
+        self.token_in(&mut self.buffer(1), tag)
     }
 
     pub fn set(&self, tag: Tag) -> Bytes {
-        self.name(b"s", tag.0, "")
+        self.name(&mut self.buffer(1), b"s", tag.0)
     }
 
     /// Where a purge moves the tag's set to have it swept.
     pub fn sweep_list(&self, tag: Tag, purge: &str) -> Bytes {
-        self.name(b"d", tag.0, purge)
+        [&self.name(&mut self.buffer(1), b"d", tag.0), purge.as_bytes()].concat().into()
     }
 
-    fn name(&self, kind: &[u8], id: [u8; 16], suffix: &str) -> Bytes {
-        let mut digits = [0; 32];
+    /// Room for `count` names, in one allocation.
+    pub fn buffer(&self, count: usize) -> BytesMut {
+        BytesMut::with_capacity(count * (self.prefix.len() + "e1:{}".len() + DIGITS))
+    }
+
+    pub fn entry_in(&self, buffer: &mut BytesMut, key: KeyName) -> Bytes {
+        self.name(buffer, &[b'e', b'0' + VERSION], key)
+    }
+
+    pub fn token_in(&self, buffer: &mut BytesMut, tag: Tag) -> Bytes {
+        self.name(buffer, b"t", tag.0)
+    }
+
+    fn name(&self, buffer: &mut BytesMut, kind: &[u8], id: [u8; 16]) -> Bytes {
+        let mut digits = [0; DIGITS];
         hex::encode_to_slice(id, &mut digits).expect("two digits for each byte");
-        [self.prefix.as_bytes(), kind, b":{", &digits, b"}", suffix.as_bytes()].concat().into()
+        for piece in [self.prefix.as_bytes(), kind, b":{", &digits, b"}"] {
+            buffer.extend_from_slice(piece);
+        }
+        buffer.split().freeze()
     }
 }

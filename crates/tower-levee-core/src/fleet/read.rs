@@ -1,11 +1,11 @@
 //! Reading an entry from Redis and checking its tokens.
 
 use bytes::Bytes;
-use tokio::sync::oneshot;
 
 use super::format::{self, Record, STAMP_LEN, Stamp};
 use super::link::Link;
-use super::reader::{Get, Keys, Values};
+use super::names::{KeyName, key_name};
+use super::reader::Values;
 use super::scripts::number;
 use crate::entry::Entry;
 use crate::key::Key;
@@ -37,22 +37,13 @@ impl Link {
         let copy = copy.and_then(|copy| Some((copy, copy.tokens.get()?)));
         let implicit = key.implicit_tags();
         let tags = copy.map_or(&implicit[..], |(copy, _)| &copy.facts.tags);
-        let name = self.names.entry(key);
+        let name = key_name(key);
 
         let peeks = copy.is_some_and(|(copy, _)| copy.weight > PEEK_ABOVE);
         let (tokens, mut value) = if peeks {
-            let range = [name.clone(), number(0), number(STAMP_LEN - 1)];
-            let (stamp, tokens) =
-                tokio::join!(self.client.call("GETRANGE", &range), self.get(tags, None));
-            (
-                tokens?.0,
-                stamp
-                    .or_else(|fault| fault.unless("WRONGTYPE"))?
-                    .into_bytes()
-                    .filter(|stamp| !stamp.is_empty()),
-            )
+            Box::pin(self.peek(key, tags)).await?
         } else {
-            self.get(tags, Some(name.clone())).await?
+            self.get(tags, Some(name)).await?
         };
 
         let copy_purged = copy.is_some_and(|(_, expected)| !all_match(expected, &tokens));
@@ -95,15 +86,22 @@ impl Link {
         Ok(valid.then_some(record))
     }
 
+    /// Like [`get`](Self::get), with only the stamp of the value.
+    async fn peek(&self, key: &Key, tags: &[Tag]) -> Result<(Values, Option<Bytes>), Fault> {
+        let range = [self.names.entry(key), number(0), number(STAMP_LEN - 1)];
+        let (stamp, tokens) =
+            tokio::join!(self.client.call("GETRANGE", &range), self.get(tags, None));
+        let stamp = stamp.or_else(|fault| fault.unless("WRONGTYPE"))?.into_bytes();
+        Ok((tokens?.0, stamp.filter(|stamp| !stamp.is_empty())))
+    }
+
     /// The tokens of `tags`, of which the first is the namespace, and the value under `also`.
     async fn get(
         &self,
         tags: &[Tag],
-        also: Option<Bytes>,
+        also: Option<KeyName>,
     ) -> Result<(Values, Option<Bytes>), Fault> {
-        let keys: Keys = tags[1..].iter().map(|&tag| self.names.token(tag)).chain(also).collect();
-        let (reply, values) = oneshot::channel();
-        let _ = self.gets.send(Get { keys, reply });
+        let values = self.gets.get(tags, also);
         let mut values = values.await.map_err(|_| Fault::unreachable("a read failed"))?;
         let value = if values.len() > tags.len() { values.pop().flatten() } else { None };
         Ok((values, value))

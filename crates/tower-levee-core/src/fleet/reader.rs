@@ -1,39 +1,93 @@
 //! Joins the reads that are wanted at one moment into one `MGET`.
 //!
 //! What a read costs, in fred and in Redis, depends on the number of commands far more than on the
-//! number of keys.
+//! number of keys. A read that finds the connection idle goes out at once.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use smallvec::SmallVec;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
+use super::names::{KeyName, Names};
 use super::slots::Slots;
+use crate::entry::Tags;
 use crate::redis::{Client, Fault, Reply};
+use crate::tag::Tag;
 
+/// With this many reads a batch leaves, so that Redis works on it while the next one is made.
+const FULL_BATCH: usize = 16;
 const MOST_PER_BATCH: usize = 128;
 const MOST_BATCHES: usize = 32;
 
-pub(super) type Keys = SmallVec<[Bytes; 2]>;
+/// The tokens of the tags, then the entry if it was asked for.
 pub(super) type Values = SmallVec<[Option<Bytes>; 3]>;
 
-/// A wish for the namespace's token and then the values of `keys`. It is dropped if that fails.
-pub(super) struct Get {
-    pub keys: Keys,
-    pub reply: oneshot::Sender<Values>,
+/// It is dropped if it fails.
+struct Get {
+    /// The first is the namespace, which a batch asks for once.
+    tags: Tags,
+    entry: Option<KeyName>,
+    reply: oneshot::Sender<Values>,
 }
 
-pub(super) struct Reader {
-    pub client: Arc<Client>,
-    pub slots: Slots,
-    pub namespace_token: Bytes,
+#[derive(Default)]
+struct Gauge {
+    waiting: AtomicUsize,
+    full: Notify,
+}
+
+/// Where reads are handed in.
+pub(super) struct Gets {
+    queue: mpsc::UnboundedSender<Get>,
+    gauge: Arc<Gauge>,
+}
+
+struct Reader {
+    client: Arc<Client>,
+    names: Arc<Names>,
+    slots: Slots,
+}
+
+impl Gets {
+    /// The future does the reading, for as long as it runs.
+    pub fn new(
+        client: Arc<Client>,
+        names: Arc<Names>,
+        slots: Slots,
+    ) -> (Self, impl Future<Output = Fault>) {
+        let (queue, wanted) = mpsc::unbounded_channel();
+        let gauge = Arc::<Gauge>::default();
+        (Self { queue, gauge: gauge.clone() }, Reader { client, names, slots }.run(wanted, gauge))
+    }
+
+    pub fn get(&self, tags: &[Tag], entry: Option<KeyName>) -> oneshot::Receiver<Values> {
+        let (reply, values) = oneshot::channel();
+        let _ = self.queue.send(Get { tags: Tags::from_slice(tags), entry, reply });
+        if self.gauge.waiting.fetch_add(1, Relaxed) + 1 == FULL_BATCH {
+            self.gauge.full.notify_one();
+        }
+        values
+    }
+}
+
+impl Get {
+    fn key_count(&self) -> usize {
+        self.tags.len() - 1 + usize::from(self.entry.is_some())
+    }
+
+    /// Its keys but the namespace's. Their names are cut from `buffer`.
+    fn keys(&self, names: &Names, buffer: &mut BytesMut, keys: &mut Vec<Bytes>) {
+        keys.extend(self.tags[1..].iter().map(|&tag| names.token_in(buffer, tag)));
+        keys.extend(self.entry.map(|entry| names.entry_in(buffer, entry)));
+    }
 }
 
 impl Reader {
-    pub async fn run(self, mut gets: mpsc::UnboundedReceiver<Get>) -> Fault {
+    async fn run(self, mut gets: mpsc::UnboundedReceiver<Get>, gauge: Arc<Gauge>) -> Fault {
         let mut batches = FuturesUnordered::new();
         loop {
             let mut batch = Vec::new();
@@ -48,11 +102,16 @@ impl Reader {
                     if count == 0 {
                         return Fault::unreachable("the link is gone");
                     }
-                    if !batches.is_empty() {
+                    if !batches.is_empty() && count < FULL_BATCH {
                         // Under load, the tasks that are ready to run have more to ask for.
-                        tokio::task::yield_now().await;
+                        tokio::select! {
+                            biased;
+                            () = gauge.full.notified() => {}
+                            () = tokio::task::yield_now() => {}
+                        }
                         batch.extend(std::iter::from_fn(|| gets.try_recv().ok()).take(MOST_PER_BATCH - count));
                     }
+                    gauge.waiting.store(0, Relaxed);
                     batches.push(self.answer(batch));
                 }
             }
@@ -60,33 +119,39 @@ impl Reader {
     }
 
     /// Returns whether Redis answered.
-    async fn answer(&self, mut batch: Vec<Get>) -> bool {
-        let namespace = vec![self.namespace_token.clone()];
-        if self.slots == Slots::Apart {
-            // Separately, so that a slot in trouble fails only the reads that need it.
-            let each = join_all(batch.iter().map(|get| self.mget(get.keys.to_vec())));
-            let (Ok(namespace), each) = tokio::join!(self.mget(namespace), each) else {
-                return false;
-            };
-            for (get, values) in batch.into_iter().zip(each) {
-                if let Ok(values) = values {
-                    let _ = get.reply.send(
-                        namespace.iter().cloned().chain(values).map(Reply::into_bytes).collect(),
-                    );
-                }
-            }
-            return true;
+    async fn answer(&self, batch: Vec<Get>) -> bool {
+        let count = 1 + batch.iter().map(Get::key_count).sum::<usize>();
+        let mut buffer = self.names.buffer(count);
+        let mut keys = Vec::with_capacity(count);
+        keys.push(self.names.token_in(&mut buffer, Tag::NAMESPACE));
+        for get in &batch {
+            get.keys(&self.names, &mut buffer, &mut keys);
         }
-        let mut keys = namespace;
-        keys.extend(batch.iter_mut().flat_map(|get| get.keys.iter_mut().map(std::mem::take)));
-        let Ok(values) = self.mget(keys).await else {
-            return false;
-        };
-        let mut values = values.into_iter().map(Reply::into_bytes);
-        let namespace = values.next().flatten();
+        if self.slots == Slots::Apart {
+            return Box::pin(self.answer_apart(batch, keys)).await;
+        }
+        let Ok(values) = self.mget(keys).await else { return false };
+        let mut values = values.into_iter();
+        let namespace = values.next().and_then(Reply::into_bytes);
         for get in batch {
-            let own = values.by_ref().take(get.keys.len());
-            let _ = get.reply.send(std::iter::once(namespace.clone()).chain(own).collect());
+            let own = values.by_ref().take(get.key_count());
+            reply(get, &namespace, own);
+        }
+        true
+    }
+
+    /// Asks for each read by itself, so that a slot in trouble fails only those that need it.
+    async fn answer_apart(&self, batch: Vec<Get>, keys: Vec<Bytes>) -> bool {
+        let mut keys = keys.into_iter();
+        let mut mget = |count| self.mget(keys.by_ref().take(count).collect());
+        let namespace = mget(1);
+        let each = join_all(batch.iter().map(Get::key_count).map(mget));
+        let (Ok(namespace), each) = tokio::join!(namespace, each) else { return false };
+        let namespace = namespace.into_iter().next().and_then(Reply::into_bytes);
+        for (get, values) in batch.into_iter().zip(each) {
+            if let Ok(values) = values {
+                reply(get, &namespace, values.into_iter());
+            }
         }
         true
     }
@@ -98,4 +163,10 @@ impl Reader {
         };
         self.slots.each(keys, Bytes::clone, mget).await
     }
+}
+
+fn reply(get: Get, namespace: &Option<Bytes>, own: impl Iterator<Item = Reply>) {
+    let _ = get
+        .reply
+        .send(std::iter::once(namespace.clone()).chain(own.map(Reply::into_bytes)).collect());
 }

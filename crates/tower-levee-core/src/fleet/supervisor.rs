@@ -5,14 +5,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::advice::Mistake;
 use super::breaker::Breaker;
 use super::heartbeat::Echo;
 use super::link::{Link, RedisClock};
-use super::reader::Reader;
+use super::reader::Gets;
 use super::slots::Slots;
 use super::state::{Fleet, State};
 use crate::redis::{Connection, Endpoint, Fault, Messages};
@@ -60,10 +59,8 @@ impl Fleet {
         let slots =
             if mixes_slots? && !client.is_clustered() { Slots::Mixed } else { Slots::Apart };
 
-        let (gets, wanted) = mpsc::unbounded_channel();
-        let reader =
-            Reader { client: client.clone(), slots, namespace_token: names.token(Tag::NAMESPACE) };
-        let reader = AbortOnDropHandle::new(tokio::spawn(reader.run(wanted)));
+        let (gets, reader) = Gets::new(client.clone(), names.clone(), slots);
+        let reader = AbortOnDropHandle::new(tokio::spawn(reader));
         let channels =
             vec![names.bus_channel.clone(), names.wake_channel.clone(), echo.channel.clone()];
         let link = Arc::new(Link { client, names, gets, slots, redis_clock: RedisClock::new() });

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::lifetime::jittered;
-use crate::telemetry::{Event, Meter, Telemetry};
+use crate::telemetry::{Meter, Telemetry};
 
 /// A layer's view of its cache's limits, clock and counters. It does not keep the cache alive, so
 /// a load may hold it.
@@ -41,8 +41,7 @@ impl Terms {
     /// Counts a request that goes past the cache for the reason with this index.
     #[inline]
     pub fn count_bypass(&self, reason: usize) {
-        self.meter.count(Event::Bypassed);
-        self.count_reason(reason);
+        self.meter.count_bypass(reason);
     }
 
     /// Counts a load that is not stored for the reason with this index.

@@ -12,7 +12,6 @@ pub(crate) enum Event {
     Collapsed,
     Stale,
     Miss,
-    Bypassed,
     Failed,
     Overloaded,
     TimedOut,
@@ -24,18 +23,18 @@ pub(crate) enum Event {
 }
 
 const EVENTS: usize = Event::Invalidated as usize + 1;
-const CELLS: usize = 48;
+const CELLS: usize = 64;
 
 pub(crate) struct Meter {
     name: Box<str>,
     reasons: &'static [&'static str],
-    /// The events, then the reasons.
+    /// The events, then for each reason its bypassed requests and its unstored loads.
     cells: Striped<[AtomicU64; CELLS]>,
 }
 
 impl Meter {
     pub fn new(name: &str, reasons: &'static [&'static str]) -> Self {
-        assert!(EVENTS + reasons.len() <= CELLS, "a layer has too many reasons to count");
+        assert!(EVENTS + 2 * reasons.len() <= CELLS, "a layer has too many reasons to count");
         Self {
             name: name.into(),
             reasons,
@@ -57,8 +56,12 @@ impl Meter {
     }
 
     #[inline]
+    pub fn count_bypass(&self, reason: usize) {
+        self.cells.mine()[EVENTS + 2 * reason].fetch_add(1, Relaxed);
+    }
+
     pub fn count_reason(&self, reason: usize) {
-        self.cells.mine()[EVENTS + reason].fetch_add(1, Relaxed);
+        self.cells.mine()[EVENTS + 2 * reason + 1].fetch_add(1, Relaxed);
     }
 
     pub fn is_used(&self) -> bool {
@@ -72,7 +75,6 @@ impl Meter {
             (Event::Collapsed, &mut stats.collapsed),
             (Event::Stale, &mut stats.stale),
             (Event::Miss, &mut stats.misses),
-            (Event::Bypassed, &mut stats.bypassed),
             (Event::Failed, &mut stats.failed),
             (Event::Overloaded, &mut stats.overloaded),
             (Event::TimedOut, &mut stats.timed_out),
@@ -84,8 +86,10 @@ impl Meter {
         ] {
             *field += self.sum(event as usize);
         }
-        for (cell, reason) in (EVENTS..).zip(self.reasons) {
-            if let count @ 1.. = self.sum(cell) {
+        for (cell, reason) in (EVENTS..).step_by(2).zip(self.reasons) {
+            let bypassed = self.sum(cell);
+            stats.bypassed += bypassed;
+            if let count @ 1.. = bypassed + self.sum(cell + 1) {
                 *stats.reasons.entry(reason).or_default() += count;
             }
         }

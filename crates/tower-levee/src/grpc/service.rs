@@ -9,13 +9,13 @@ use http::{Method, Request, Response};
 use http_body::Body;
 use tonic::body::Body as TonicBody;
 use tonic::server::NamedService;
-use tower::util::Oneshot;
-use tower::{Service, ServiceExt};
+
+use tower::Service;
 use tower_levee_core::front_end::Refusal;
 use tower_levee_core::{BoxError, CachePolicy};
 
 use super::protocol::{Grpc, is_grpc, is_one_message, timeout};
-use crate::http::parts::{Content, Protocol, Reason, Route, read_request};
+use crate::http::parts::{Content, Finish, Protocol, Reason, Route, read_request};
 use crate::http::{CacheBody, ResponseFuture};
 
 /// The methods that have opted in.
@@ -46,7 +46,7 @@ where
 {
     type Response = Response<CacheBody<R>>;
     type Error = S::Error;
-    type Future = ResponseFuture<Oneshot<S, Request<TonicBody>>, R, S::Error>;
+    type Future = ResponseFuture<S::Future, R, S::Error>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         Poll::Ready(Ok(()))
@@ -59,7 +59,7 @@ where
             .filter(|_| request.method() == Method::POST && is_grpc(request.headers()))
             .cloned()
         else {
-            return ResponseFuture::untouched(inner.oneshot(request.map(TonicBody::new)));
+            return ResponseFuture::forward(inner, request.map(TonicBody::new), Finish::default());
         };
         let (route, limit, deadline) =
             (self.route.clone(), self.methods.max_request_size, timeout(request.headers()));

@@ -26,9 +26,22 @@ use super::stored::Stored;
 const RESPONSE_GRACE: Duration = Duration::from_millis(100);
 
 pub(super) struct Exchange<S, B> {
-    pub inner: S,
-    pub request: Request<B>,
+    /// Boxed, because the engine's futures each hold an exchange. The request is without its
+    /// headers, which are copied from the inquiry only if it is sent.
+    call: Box<(S, Request<B>)>,
     pub inquiry: Arc<Inquiry>,
+}
+
+impl<S, B> Exchange<S, B> {
+    pub fn new(inner: S, request: Request<B>, inquiry: Inquiry) -> Self {
+        Self { call: Box::new((inner, request)), inquiry: Arc::new(inquiry) }
+    }
+
+    pub fn into_call(self) -> (S, Request<B>) {
+        let (inner, mut request) = *self.call;
+        *request.headers_mut() = self.inquiry.headers.clone();
+        (inner, request)
+    }
 }
 
 impl<S, B, R> Load for Exchange<S, B>
@@ -57,7 +70,8 @@ where
     }
 
     async fn run(self, context: LoadContext) -> (Self::Reply, Verdict) {
-        let (Self { inner, request, inquiry }, began) = (self, Instant::now());
+        let (inquiry, began) = (self.inquiry.clone(), Instant::now());
+        let (inner, request) = self.into_call();
         let (mut request, body) = request.into_parts();
         let policy = inquiry.settings.policy_for(&request, inquiry.call.as_deref());
         let sent = inquiry.prepare(&mut request, &context);

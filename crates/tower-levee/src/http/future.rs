@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker};
 
 use http::Response;
 use http_body::Body;
 use pin_project_lite::pin_project;
+use tower::{Service, ServiceExt};
 
 use super::body::{CacheBody, Whole};
 use super::settings::Finish;
@@ -15,8 +16,8 @@ use crate::BoxFuture;
 pub(crate) type Output<R, E> = Result<Response<CacheBody<R>>, E>;
 
 pin_project! {
-    /// The response future of the HTTP and gRPC services. `F` is the inner service's call, and `R`
-    /// and `E` are its response body and its error.
+    /// The response future of the HTTP and gRPC services. `F`, `R` and `E` are the inner
+    /// service's future, response body and error.
     pub struct ResponseFuture<F, R, E>
     where
         R: Body,
@@ -33,7 +34,7 @@ pin_project! {
         R: Body,
     {
         Hit { response: Option<Response<Whole>> },
-        Bypass { #[pin] future: F, finish: Finish },
+        Forwarded { #[pin] future: F, finish: Finish },
         Boxed { future: BoxFuture<Output<R, E>> },
     }
 }
@@ -44,14 +45,25 @@ impl<F, R: Body, E> ResponseFuture<F, R, E> {
         Self { kind: Kind::Hit { response: Some(response) } }
     }
 
+    /// Calls `inner` once it is ready. Nearly always it is, and then this future need not be
+    /// large enough to hold a request.
     #[inline]
-    pub(super) fn bypass(future: F, finish: Finish) -> Self {
-        Self { kind: Kind::Bypass { future, finish } }
-    }
-
-    #[cfg(feature = "grpc")]
-    pub(crate) fn untouched(future: F) -> Self {
-        Self::bypass(future, Finish::default())
+    pub(crate) fn forward<S, Request>(mut inner: S, request: Request, finish: Finish) -> Self
+    where
+        S: Service<Request, Response = Response<R>, Error = E, Future = F> + Send + 'static,
+        Request: Send + 'static,
+        F: Future<Output = Result<Response<R>, E>> + Send,
+        E: Send + 'static,
+    {
+        match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(())) => {
+                Self { kind: Kind::Forwarded { future: inner.call(request), finish } }
+            }
+            Poll::Ready(Err(error)) => Self::boxed(async { Err(error) }),
+            Poll::Pending => {
+                Self::boxed(async { Ok(finished(inner.oneshot(request).await?, finish)) })
+            }
+        }
     }
 
     pub(crate) fn boxed(future: impl Future<Output = Output<R, E>> + Send + 'static) -> Self {
@@ -70,13 +82,17 @@ impl<F: Future<Output = Result<Response<R>, E>>, R: Body, E> Future for Response
                 .expect("polled after completion")
                 .map(CacheBody::whole))),
             KindProj::Boxed { future } => future.as_mut().poll(cx),
-            KindProj::Bypass { future, finish } => {
-                let mut response = ready!(future.poll(cx))?;
-                std::mem::take(finish).apply(response.headers_mut());
-                Poll::Ready(Ok(response.map(CacheBody::untouched)))
+            KindProj::Forwarded { future, finish } => {
+                future.poll(cx).map_ok(|response| finished(response, std::mem::take(finish)))
             }
         }
     }
+}
+
+#[inline]
+fn finished<R: Body>(mut response: Response<R>, finish: Finish) -> Response<CacheBody<R>> {
+    finish.apply(response.headers_mut());
+    response.map(CacheBody::untouched)
 }
 
 impl<F, R: Body, E> fmt::Debug for ResponseFuture<F, R, E> {

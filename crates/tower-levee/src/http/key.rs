@@ -1,7 +1,9 @@
 //! Reading a request: whether it may use the cache, and under which key.
 
 use axum::extract::OriginalUri;
-use http::header::{FORWARDED, HOST};
+use http::header::{
+    ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONNECTION, FORWARDED, HOST, REFERER, USER_AGENT,
+};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use smallvec::SmallVec;
@@ -45,14 +47,22 @@ pub(super) fn write_key(
     };
 
     let mut keyed = SmallVec::<[(&HeaderName, &HeaderValue); 8]>::new();
-    let (mut host, mut forwarded) = (None, false);
+    let (mut host, mut accept, mut language, mut forwarded) = (None, None, None, false);
     for (name, value) in &request.headers {
+        // Nearly every request has these. Comparing standard names is quicker than reading them.
+        match *name {
+            USER_AGENT | ACCEPT_ENCODING | REFERER | CONNECTION => continue,
+            HOST if first(&mut host, value) => continue,
+            ACCEPT if settings.keys_on(name) && first(&mut accept, value) => continue,
+            ACCEPT_LANGUAGE if settings.keys_on(name) && first(&mut language, value) => continue,
+            _ => {}
+        }
         match role(name) {
             Role::Harmless => {}
             Role::Keyed | Role::Unlisted => {
                 keyed.extend(settings.keys_on(name).then_some((name, value)))
             }
-            Role::Host if host.is_none() => host = Some(value.as_bytes()),
+
             Role::Host => keyed.push((name, value)),
             Role::Narrowing if content.is_none() => wishes.narrowed = true,
             Role::Forwarded => forwarded = settings.keys_on(name),
@@ -74,6 +84,12 @@ pub(super) fn write_key(
     let is_shared = matches!(settings.callers, Callers::Shared);
     key.mark(b'0' + u8::from(settings.trust_vary) + 2 * u8::from(is_shared));
     write_target(key, request, host, settings);
+    for (mark, value) in [(b'a', accept), (b'l', language)] {
+        if let Some(value) = value {
+            key.mark(mark);
+            key.field(value);
+        }
+    }
     // The order of names does not matter. That of one name's lines does, and a stable sort keeps it.
     keyed.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
     for (name, value) in keyed {
@@ -89,6 +105,12 @@ pub(super) fn write_key(
         key.field(content);
     }
     Ok(wishes)
+}
+
+/// Notes `value` and returns true if it is a header's first line.
+#[inline]
+fn first<'a>(line: &mut Option<&'a [u8]>, value: &'a HeaderValue) -> bool {
+    line.is_none() && line.replace(value.as_bytes().trim_ascii()).is_none()
 }
 
 /// Returns whether the request's `Authorization` and `Cookie` need no further thought.
@@ -152,7 +174,8 @@ fn write_target(key: &mut KeyBuf, request: &Parts, host: Option<&[u8]>, settings
 
 #[inline]
 fn write_lowercase(key: &mut KeyBuf, text: &[u8]) {
-    if text.iter().any(u8::is_ascii_uppercase) {
+    // Without an early exit, this checks many bytes at once.
+    if text.iter().fold(false, |any, byte| any | byte.is_ascii_uppercase()) {
         key.field(&text.to_ascii_lowercase())
     } else {
         key.field(text)

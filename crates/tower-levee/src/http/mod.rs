@@ -33,6 +33,7 @@ mod body;
 mod buffer;
 mod draft;
 mod exchange;
+mod fetch;
 mod future;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
@@ -51,6 +52,7 @@ mod rules;
 mod service;
 mod settings;
 mod stack;
+mod statics;
 mod stored;
 mod write;
 
@@ -67,4 +69,5 @@ pub(crate) mod parts {
     pub(crate) use super::protocol::{Protocol, Quality};
     pub(crate) use super::route::{Content, Route};
     pub(crate) use super::rules::reason::Reason;
+    pub(crate) use super::settings::Finish;
 }

@@ -9,7 +9,7 @@ use http::request::Parts;
 use http::{Method, Request, Response};
 use http_body::Body;
 use tower::Service;
-use tower::util::Oneshot;
+
 use tower_layer::Layer;
 
 use super::body::CacheBody;
@@ -65,7 +65,7 @@ where
 {
     type Response = Response<CacheBody<R>>;
     type Error = S::Error;
-    type Future = ResponseFuture<Oneshot<S, Request<CacheBody<B>>>, R, S::Error>;
+    type Future = ResponseFuture<S::Future, R, S::Error>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         Poll::Ready(Ok(()))

@@ -1,7 +1,5 @@
 //! Making a response from an entry.
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
 use http::header::AGE;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response};
@@ -10,10 +8,8 @@ use tower_levee_core::front_end::{Hit, Resident, Source};
 use super::body::Whole;
 use super::label::{self, relabel};
 use super::narrow::narrow;
+use super::statics;
 use super::stored::Stored;
-
-/// An `Age` below this is text that exists already.
-const READY_AGES: usize = 10_000;
 
 /// As much of a request as its answer from an entry depends on.
 #[derive(Clone, Copy)]
@@ -34,7 +30,7 @@ struct Local {
 impl Local {
     fn new(stored: &Stored) -> Self {
         let own = |(name, value): (&HeaderName, &HeaderValue)| {
-            if name == label::CACHE_STATUS || name == AGE {
+            if statics::find(value.as_bytes()).is_some() {
                 return (name.clone(), value.clone());
             }
             let mut copy =
@@ -52,14 +48,13 @@ impl Local {
     }
 }
 
-/// `None` if the entry may not be served.
 #[inline]
 pub(super) fn from_memory(
     resident: &mut Resident<'_>,
     stored: &Stored,
+    stale: bool,
     asker: Asker<'_>,
-) -> Option<Response<Whole>> {
-    let stale = resident.serve()?;
+) -> Response<Whole> {
     let age = stored.age_after(resident.age());
     let mut response = match resident.per_thread(2 * stored.head_size, || Local::new(stored)) {
         Some(local) => {
@@ -74,7 +69,7 @@ pub(super) fn from_memory(
         relabel(response.headers_mut(), label::STALE_MEMORY_HIT);
     }
     personalize(&mut response, stored, asker);
-    Some(response)
+    response
 }
 
 /// `labels` is whether a fresh response gets a `Cache-Status`.
@@ -139,13 +134,7 @@ fn personalize(response: &mut Response<Whole>, stored: &Stored, asker: Asker<'_>
 }
 
 fn set_age(headers: &mut HeaderMap, age: u64) {
-    static DIGITS: LazyLock<String> =
-        LazyLock::new(|| (0..READY_AGES).map(|age| format!("{age:4}")).collect());
     if let Some(value) = headers.get_mut(AGE) {
-        let ready = usize::try_from(age).ok().filter(|&age| age < READY_AGES);
-        *value = ready.map_or_else(
-            || age.into(),
-            |age| HeaderValue::from_static(DIGITS[4 * age..4 * age + 4].trim_start()),
-        );
+        *value = statics::decimal(age);
     }
 }

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use http::{Method, Request, Response};
 use http_body::Body;
 use tower::Service;
-use tower::util::Oneshot;
 
 use super::body::CacheBody;
 use super::future::ResponseFuture;
@@ -35,7 +34,7 @@ where
 {
     type Response = Response<CacheBody<R>>;
     type Error = S::Error;
-    type Future = ResponseFuture<Oneshot<S, Request<B>>, R, S::Error>;
+    type Future = ResponseFuture<S::Future, R, S::Error>;
 
     #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {

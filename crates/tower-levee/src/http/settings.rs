@@ -94,6 +94,15 @@ impl Settings {
         !self.trust_vary && !self.ignored_headers.contains(name)
     }
 
+    /// Whether an outer layer can keep this layer's entries for it. Its hits never come here, so
+    /// it cannot if this layer has to see each request, or shapes the response.
+    pub fn is_handed_outward(&self) -> bool {
+        let sees_requests = self.cache_if.is_some()
+            || self.honors_client
+            || matches!(self.callers, Callers::Apart(_));
+        !(sees_requests || self.adds_etag || self.exposes_tags)
+    }
+
     /// The layer's policy for this request, whatever its response. `call` is that of its gRPC method.
     pub fn policy_for(&self, request: &Parts, call: Option<&CachePolicy>) -> CachePolicy {
         let policy = call.cloned().unwrap_or_default().or(&self.defaults);
@@ -119,7 +128,7 @@ impl Settings {
 
 /// What is done to the headers of a response from the inner service on its way out.
 #[derive(Debug, Default)]
-pub(super) struct Finish {
+pub(crate) struct Finish {
     label: Option<HeaderValue>,
     hides_tags: bool,
 }

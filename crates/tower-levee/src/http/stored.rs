@@ -11,15 +11,15 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
-use http::header::AGE;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use tower_levee_core::CachePolicy;
 use tower_levee_core::front_end::AnyValue;
 
 use super::body::Whole;
-use super::label::{CACHE_STATUS, MEMORY_HIT};
+use super::label::CACHE_STATUS;
 use super::rules::conditional::Validators;
 use super::rules::vary::{Selectors, Variant};
+use super::statics;
 
 /// The most variants that one instance loads beside an entry, during that entry's life.
 const MOST_VARIANTS: usize = 32;
@@ -115,8 +115,8 @@ impl Stored {
 
         let mut count = 0;
         let mut list = || take_fields(&payload, &mut rest).inspect(|fields| count += fields.len());
-        let (headers, trailers, selectors, echoed) =
-            (to_map(list()?)?, to_map(list()?)?, list()?, list()?);
+        let (headers, trailers, selectors, echoed) = (list()?, list()?, list()?, list()?);
+        let selectors = selectors.iter().map(|(name, form)| (name.clone(), form.clone())).collect();
         let head = Head {
             status,
             headers,
@@ -124,7 +124,7 @@ impl Stored {
             suits_authorized: flags & SUITS_AUTHORIZED != 0,
             own_etag: flags & OWN_ETAG != 0,
             declared,
-            echoed: echoed.into_iter().map(|(name, _)| name).collect(),
+            echoed: echoed.keys().cloned().collect(),
         };
         Some(Self {
             variant: Variant::new(selectors, &head.headers),
@@ -182,9 +182,9 @@ fn put_fields<'a>(
     out[start..start + 4].copy_from_slice(&count.to_le_bytes());
 }
 
-fn take_fields(payload: &Bytes, rest: &mut &[u8]) -> Option<Vec<(HeaderName, HeaderValue)>> {
+fn take_fields(payload: &Bytes, rest: &mut &[u8]) -> Option<HeaderMap> {
     let count = rest.try_get_u32_le().ok()? as usize;
-    let mut fields = Vec::with_capacity(count.min(64));
+    let mut fields = HeaderMap::try_with_capacity(count).ok()?;
     for _ in 0..count {
         let is_sensitive = rest.try_get_u8().ok()? != 0;
         let mut bytes = || {
@@ -193,25 +193,14 @@ fn take_fields(payload: &Bytes, rest: &mut &[u8]) -> Option<Vec<(HeaderName, Hea
         };
         let (name, mut value) = field(bytes()?, bytes()?, payload)?;
         value.set_sensitive(is_sensitive);
-        fields.push((name, value));
+        fields.try_append(name, value).ok()?;
     }
     Some(fields)
 }
 
-/// The layer's own fields are static, which spares each hit their reference counts.
 fn field(name: &[u8], value: &[u8], payload: &Bytes) -> Option<(HeaderName, HeaderValue)> {
-    Some(match (name, value) {
-        (b"cache-status", _) if value == MEMORY_HIT.as_bytes() => (CACHE_STATUS, MEMORY_HIT),
-        (b"age", b"0") => (AGE, HeaderValue::from_static("0")),
-        _ => (
-            HeaderName::from_bytes(name).ok()?,
-            HeaderValue::from_maybe_shared(payload.slice_ref(value)).ok()?,
-        ),
-    })
-}
-
-fn to_map(fields: Vec<(HeaderName, HeaderValue)>) -> Option<HeaderMap> {
-    let mut map = HeaderMap::try_with_capacity(fields.len()).ok()?;
-    fields.into_iter().try_for_each(|(name, value)| map.try_append(name, value).map(drop)).ok()?;
-    Some(map)
+    let name =
+        if name == b"cache-status" { CACHE_STATUS } else { HeaderName::from_bytes(name).ok()? };
+    let shared = || HeaderValue::from_maybe_shared(payload.slice_ref(value)).ok();
+    Some((name, statics::find(value).or_else(shared)?))
 }

@@ -57,7 +57,10 @@ impl Route {
         request: Request<B>,
     ) -> Output<R, S::Error>
     where
-        S: Service<Request<B>, Response = Response<R>>,
+        S: Service<Request<B>, Response = Response<R>, Error: Send + 'static, Future: Send>
+            + Send
+            + 'static,
+        B: Send + 'static,
         R: Body,
     {
         // Every gRPC call is a POST, and its path is that of the method's entries.

@@ -1,0 +1,73 @@
+//! Header values that exist already. A static value has no reference count, so a hit that clones
+//! and drops it does two atomic operations less.
+
+use std::sync::LazyLock;
+
+use http::HeaderValue;
+
+use super::rules::field::number;
+
+const SMALL: usize = 10_000;
+
+macro_rules! well_known {
+    ($value:expr, $($text:literal),* $(,)?) => {
+        match $value {
+            $(value if value == $text.as_bytes() => Some(const { HeaderValue::from_static($text) }),)*
+            _ => None,
+        }
+    };
+}
+
+/// `value` as a static one, if it is a small number or one of those that most services send.
+pub(super) fn find(value: &[u8]) -> Option<HeaderValue> {
+    if value.len() <= 4
+        && let Some(number) = number(value)
+    {
+        return small(number).filter(|digits| digits == value);
+    }
+    well_known!(
+        value,
+        "levee; hit; detail=memory",
+        "application/json",
+        "application/json; charset=utf-8",
+        "application/grpc",
+        "application/octet-stream",
+        "text/html; charset=utf-8",
+        "text/plain; charset=utf-8",
+        "accept-encoding",
+        "Accept-Encoding",
+        "gzip",
+        "br",
+        "zstd",
+        "bytes",
+        "nosniff",
+        "*",
+    )
+}
+
+pub(super) fn decimal(number: u64) -> HeaderValue {
+    small(number).unwrap_or_else(|| number.into())
+}
+
+fn small(number: u64) -> Option<HeaderValue> {
+    static DIGITS: LazyLock<String> =
+        LazyLock::new(|| (0..SMALL).map(|number| format!("{number:4}")).collect());
+    let start = usize::try_from(number).ok().filter(|&number| number < SMALL)? * 4;
+    Some(HeaderValue::from_static(DIGITS[start..start + 4].trim_ascii_start()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_static_value_has_the_same_bytes() {
+        for value in ["0", "7", "9999", "gzip", "levee; hit; detail=memory"] {
+            assert_eq!(find(value.as_bytes()).unwrap(), value);
+        }
+        for value in ["", "007", "10000", "GZIP"] {
+            assert_eq!(find(value.as_bytes()), None);
+        }
+        assert_eq!([9_999, 10_000].map(decimal), ["9999", "10000"]);
+    }
+}
