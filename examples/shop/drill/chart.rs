@@ -103,7 +103,11 @@ pub fn svg(results: &Results) -> String {
     );
     let mut subtitle =
         format!("Open-loop Zipf traffic with writes. Everything shares {} cores", results.cores);
-    subtitle += if results.saturated() { ", which are saturated with no cache." } else { "." };
+    subtitle += match [Scenario::NoCache, Scenario::Warm].map(|run| results.saturated(run)) {
+        [_, true] => ", which are saturated even with a warm cache.",
+        [true, _] => ", which are saturated with no cache.",
+        _ => ".",
+    };
 
     let mut svg = vec![
         format!(

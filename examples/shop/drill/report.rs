@@ -43,9 +43,9 @@ impl Results {
         self.options.max_loads * INSTANCES
     }
 
-    /// Whether the machine ran out of CPU without the cache.
-    pub fn saturated(&self) -> bool {
-        self.run(Scenario::NoCache).total.machine_busy(self.cores) > SATURATED
+    /// Whether the machine ran out of CPU in a scenario.
+    pub fn saturated(&self, scenario: Scenario) -> bool {
+        self.run(scenario).total.machine_busy(self.cores) > SATURATED
     }
 
     pub fn markdown(&self) -> String {
@@ -93,14 +93,14 @@ impl Results {
     fn notes(&self) -> String {
         let (none, warm) = (&self.run(Scenario::NoCache).total, self.run(Scenario::Warm));
         let mut notes = Vec::new();
-        if warm.total.machine_busy(self.cores) > SATURATED {
+        if self.saturated(Scenario::Warm) {
             notes.push(
                 "The machine was saturated even with a warm cache, so these latencies are mostly waits\n  \
                  for a core. Stop other programs, or lower the rate."
                     .to_owned(),
             );
         }
-        if self.saturated() {
+        if self.saturated(Scenario::NoCache) {
             notes.push(format!(
                 "With no cache the machine was saturated, and {:.0}% of reads were answered. That caps\n  \
                  PostgreSQL's CPU, so compare CPU per answered read. The generator's {} connections\n  \
