@@ -20,8 +20,9 @@ pub type AnyValue = Arc<dyn Any + Send + Sync>;
 pub(crate) type Tags = SmallVec<[Tag; 2]>;
 pub(crate) type Tokens = SmallVec<[Token; 2]>;
 
-/// What an entry costs beyond its key, tags and value: this struct and moka's bookkeeping.
-const OVERHEAD: usize = 720;
+/// What an entry costs beyond its key, tags and value: this struct, moka's bookkeeping and the
+/// allocator's. The `footprint` scenario of `measure` compares it with resident memory.
+const OVERHEAD: usize = 848;
 
 /// What every copy of an entry has in common, in memory and in Redis.
 #[derive(Clone, Debug, PartialEq)]
