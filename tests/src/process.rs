@@ -1,7 +1,7 @@
 //! Work that needs a process of its own: an instance that can be killed, or memory to be weighed.
 //!
 //! The `measure` program does a [`Job`] when it finds one in its environment. It talks to its
-//! parent in lines, and ends with its standard input.
+//! parent in lines.
 
 use std::ffi::OsStr;
 use std::process::Stdio;
@@ -87,7 +87,11 @@ impl Job {
     pub async fn run(self) {
         match self {
             Self::Herd { redis, redis_timeout, origin } => herd(redis, redis_timeout, origin).await,
-            Self::Fill(fill) => println!("{}", serde_json::json!(fill.run().await)),
+            Self::Fill(fill) => {
+                // On a worker, a request and its load need not wake each other's threads.
+                let footprint = tokio::spawn(fill.run()).await.expect("the fill panicked");
+                println!("{}", serde_json::json!(footprint));
+            }
         }
     }
 }

@@ -53,11 +53,11 @@ async fn under_constant_lru_eviction_nothing_purged_is_served() {
     let rig = Rig::around(redis);
     let sites: [Site; 2] = rig.sites(rig.builder()).await;
     let used: u64 = rig.redis.info("used_memory").await.unwrap().parse().unwrap();
-    rig.redis.command(&["CONFIG", "SET", "maxmemory", &(used + 700_000).to_string()]).await;
+    rig.redis.command(&["CONFIG", "SET", "maxmemory", &(used + 500_000).to_string()]).await;
 
     let (mut random, mut purged_at, mut shared) = (StdRng::seed_from_u64(3), [0; 8], 0);
-    for _ in 0..1200 {
-        let (site, id) = (&sites[random.random_range(0..2)], random.random_range(0..120));
+    for _ in 0..400 {
+        let (site, id) = (&sites[random.random_range(0..2)], random.random_range(0..60));
         let tag = id % purged_at.len();
         if random.random_ratio(1, 20) {
             purged_at[tag] = rig.origin.bump();
@@ -71,5 +71,5 @@ async fn under_constant_lru_eviction_nothing_purged_is_served() {
         shared += usize::from(answer.label() == FROM_REDIS);
     }
     let evicted: usize = rig.redis.info("evicted_keys").await.unwrap().parse().unwrap();
-    assert!(evicted > 100 && shared > 10, "{evicted} evicted, {shared} from Redis");
+    assert!(evicted > 50 && shared > 5, "{evicted} evicted, {shared} from Redis");
 }

@@ -64,7 +64,7 @@ pub async fn unrelated() {
     row(
         "Memory hits on 1,000 keys under 1,000 unrelated purges/s",
         "under 10% slower",
-        format!("{slowdown:+.1}%: {quiet:.0?} to {purged:.0?} for 1,000 hits"),
+        format!("{slowdown:+.1}%: {quiet:.2?} to {purged:.2?} for 1,000 hits"),
     );
 }
 
