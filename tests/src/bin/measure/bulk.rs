@@ -33,6 +33,8 @@ async fn watch_commands(rig: &Rig) {
 
 async fn slowest_command(rig: &Rig) -> String {
     let log = rig.redis.command(&["SLOWLOG", "GET", "100000"]).await;
+    // The log keeps arguments, which would count as memory that was not freed.
+    rig.redis.command(&["SLOWLOG", "RESET"]).await;
     let times = log.list().iter().map(|line| line.list()[2].int().unsigned_abs());
     match Vec::from_iter(times.map(Duration::from_micros)) {
         times if times.is_empty() => "none over 200µs".to_owned(),
