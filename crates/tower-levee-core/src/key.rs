@@ -98,39 +98,40 @@ impl fmt::Debug for KeyBuf {
 pub(crate) type Digest = [u8; 32];
 
 /// A key that memory could not answer, with what Redis needs to know of it.
+///
+/// It is one allocation, so that a hit follows one pointer: the bytes, the digest, the subject.
 #[derive(Clone)]
-pub struct Key(Arc<Parts>);
+pub struct Key(Arc<[u8]>);
 
-struct Parts {
-    bytes: Box<[u8]>,
-    digest: Digest,
-    subject: Tag,
-}
+const TRAILER: usize = size_of::<Digest>() + size_of::<Tag>();
 
 impl Key {
     /// `bytes` come from a [`KeyBuf`]. `subject` is the tag of the path or user's key.
     pub fn new(bytes: &[u8], subject: Tag) -> Self {
-        Self(Arc::new(Parts { bytes: bytes.into(), digest: Sha256::digest(bytes).into(), subject }))
+        let mut all = KeyBuf::from(bytes);
+        all.append(&Sha256::digest(bytes));
+        all.append(&subject.0);
+        Self(all.as_bytes().into())
     }
 
     /// The bytes that memory compares.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0.bytes
+        &self.0[..self.0.len() - TRAILER]
     }
 
     /// The tag of the key's path or user's key.
     pub fn subject(&self) -> Tag {
-        self.0.subject
+        Tag(*self.0.last_chunk().expect("a key ends in its subject"))
     }
 
     /// A short form, for tables in which a collision is harmless.
     pub fn fingerprint(&self) -> u64 {
-        u64::from_le_bytes(std::array::from_fn(|i| self.0.digest[i]))
+        u64::from_le_bytes(std::array::from_fn(|i| self.digest()[i]))
     }
 
     pub(crate) fn digest(&self) -> &Digest {
-        &self.0.digest
+        self.0[self.0.len() - TRAILER..].first_chunk().expect("a key's digest follows its bytes")
     }
 
     /// The tags that an entry under this key has before its load names any.
@@ -161,7 +162,7 @@ impl Borrow<[u8]> for Key {
 
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(&self.0.digest[..16]))
+        f.write_str(&hex::encode(&self.digest()[..16]))
     }
 }
 

@@ -29,8 +29,8 @@ impl Engine {
             }
             let found = match self.reads.join(&query.key) {
                 Role::Leader(flight) => {
-                    // Boxed, or fred's futures would count towards a caller's recursion limit.
-                    let found = Box::pin(self.read_redis(query, copy)).await;
+                    
+                    let found = self.read_redis(query, copy).await;
                     flight.land(&found);
                     found
                 }

@@ -9,7 +9,7 @@ use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::{Service, ServiceExt};
 
-use super::body::{CacheBody, Whole};
+use super::body::CacheBody;
 use super::settings::Finish;
 use crate::BoxFuture;
 
@@ -33,7 +33,7 @@ pin_project! {
     where
         R: Body,
     {
-        Hit { response: Option<Response<Whole>> },
+        Hit { response: Option<Response<CacheBody<R>>> },
         Forwarded { #[pin] future: F, finish: Finish },
         Boxed { future: BoxFuture<Output<R, E>> },
     }
@@ -41,7 +41,7 @@ pin_project! {
 
 impl<F, R: Body, E> ResponseFuture<F, R, E> {
     #[inline]
-    pub(super) fn hit(response: Response<Whole>) -> Self {
+    pub(super) fn hit(response: Response<CacheBody<R>>) -> Self {
         Self { kind: Kind::Hit { response: Some(response) } }
     }
 
@@ -79,8 +79,7 @@ impl<F: Future<Output = Result<Response<R>, E>>, R: Body, E> Future for Response
         match self.project().kind.project() {
             KindProj::Hit { response } => Poll::Ready(Ok(response
                 .take()
-                .expect("polled after completion")
-                .map(CacheBody::whole))),
+                .expect("polled after completion"))),
             KindProj::Boxed { future } => future.as_mut().poll(cx),
             KindProj::Forwarded { future, finish } => {
                 future.poll(cx).map_ok(|response| finished(response, std::mem::take(finish)))

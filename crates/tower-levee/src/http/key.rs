@@ -29,7 +29,7 @@ pub(super) struct Wishes {
 }
 
 /// Writes the key of a request whose body is `content`, or says why it has none.
-#[inline]
+#[inline(always)]
 pub(super) fn write_key(
     key: &mut KeyBuf,
     request: &Parts,

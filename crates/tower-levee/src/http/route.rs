@@ -104,7 +104,7 @@ impl Route {
                 Keyed { request, body, key: &key.as_bytes()[..len], wishes, content },
             );
         }
-        ResponseFuture::hit(response)
+        ResponseFuture::hit(response.map(CacheBody::whole))
     }
 
     #[inline]
@@ -134,7 +134,8 @@ impl Route {
     }
 
     /// A hit that must start a refresh also sets `claim`. `key` is left as that of the last variant tried.
-    fn look_in_memory(
+    #[inline(always)]
+fn look_in_memory(
         &self,
         key: &mut KeyBuf,
         request: &Parts,
