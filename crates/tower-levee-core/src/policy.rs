@@ -51,8 +51,8 @@ impl CachePolicy {
         self
     }
 
-    /// For this long after its TTL, the entry stands in for a load that fails, times out or finds
-    /// the origin full.
+    /// For this long after its TTL, the entry stands in for a load that fails or finds the
+    /// origin full. Callers who wait for another's load also get it at the load timeout.
     pub fn stale_if_error(mut self, window: Duration) -> Self {
         self.stale_if_error = Some(window);
         self

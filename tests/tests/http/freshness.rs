@@ -172,3 +172,28 @@ async fn a_hit_adds_its_time_in_the_cache_to_age_and_keeps_date() {
         assert_eq!(hit.headers["cache-status"], upstream.1);
     }
 }
+
+#[tokio::test]
+async fn a_timeout_or_rate_limit_at_the_origin_is_a_failure() {
+    for status in [408, 429] {
+        let site = Site::with(|layer| layer.ttl(TTL).stale_if_error(TTL));
+        site.get(&[]).await;
+        site.pass(TTL.as_secs());
+        for _ in 0..2 {
+            let answer = site.answers(status, &[]).get(&[]).await;
+            assert_eq!(
+                (answer.text(), answer.label()),
+                ("load 1", "fwd=stale; detail=stale-if-error")
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn after_one_clients_429_each_waiter_asks_for_itself_within_the_origin_limit() {
+    let site =
+        Site::built(tower_levee::Cache::builder("test").max_loads(1), |layer| layer.ttl(TTL));
+    let answers = site.answers(429, &[]).herd(&[&[], &[], &[]]).await;
+    let bodies: std::collections::HashSet<_> = answers.iter().map(|answer| answer.text()).collect();
+    assert_eq!((bodies.len(), site.origin.peak()), (3, 1));
+}

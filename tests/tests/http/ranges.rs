@@ -20,7 +20,6 @@ async fn a_single_range_is_cut_from_the_entry() {
         ("bytes=0-1,3-4", whole),
         ("bytes=3-1", whole),
         ("bytes=-", whole),
-        ("items=0-1", whole),
     ] {
         let answer = site.get(&[("range", range)]).await;
         let found = (answer.status.as_u16(), answer.header("content-range"), answer.text());
@@ -62,4 +61,22 @@ async fn a_range_that_misses_is_the_origins_to_answer() {
     assert_eq!((answer.status.as_u16(), answer.label()), (206, "fwd=miss; detail=partial"));
     assert_eq!(site.saw("range").unwrap(), "bytes=0-5");
     assert!(!site.has("/").await);
+}
+
+#[tokio::test]
+async fn a_part_that_comes_as_a_200_is_not_taken_for_the_whole() {
+    for (range, response) in [
+        ("items=0-9", ("x-page", "1")),
+        ("bytes=0-5", ("content-range", "bytes 0-5/99")),
+        ("bytes=0-5", ("vary", "range")),
+    ] {
+        let site = Site::new();
+        site.answers(200, &[response]).get(&[("range", range)]).await;
+        assert_eq!(site.get(&[]).await.text(), "load 2", "{response:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_range_in_another_unit_is_the_origins_to_answer() {
+    assert!(!Site::new().shares(("/", &[]), ("/", &[("range", "items=10-19")])).await);
 }

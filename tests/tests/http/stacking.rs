@@ -100,3 +100,37 @@ async fn an_invalidation_in_the_routes_own_cache_holds() {
     site.cache.invalidate_path("/").await.unwrap();
     assert_eq!(site.get(&[]).await.text(), "load 2");
 }
+
+#[tokio::test]
+async fn the_route_ignores_what_the_router_ignores() {
+    let mut site = Site::new();
+    let route = site.uncached().layer(HttpCacheLayer::new(&site.cache).ttl(SHORT));
+    let router = layer(&site.cache)
+        .ignore_cookie("_ga")
+        .ignore_query_param("x")
+        .ignore_header("accept-language");
+    site.app = route.layer(router);
+    let marked = [("cookie", "_ga=1"), ("accept-language", "de")];
+    assert_eq!(site.ask("GET", "/?x=1", &marked).await.label(), STORED);
+    assert_eq!(site.get(&[]).await.label(), HIT);
+    site.pass(SHORT.as_secs());
+    assert!(!site.has("/").await);
+}
+
+#[tokio::test]
+async fn a_post_that_the_router_caches_is_no_write_to_the_route() {
+    let mut site = Site::new();
+    let route = site.uncached().layer(HttpCacheLayer::new(&site.cache));
+    site.app = route.layer(layer(&site.cache).cache_post(64, |_, _| true));
+    site.ask("POST", "/", &[]).await;
+    assert_eq!(site.ask("POST", "/", &[]).await.label(), HIT);
+    assert_eq!(site.cache.stats().invalidations, 0);
+}
+
+#[tokio::test]
+async fn the_routes_statuses_hold_over_the_routers() {
+    let mut site = Site::new();
+    let route = site.uncached().layer(HttpCacheLayer::new(&site.cache).not_found_ttl(SHORT));
+    site.app = route.layer(layer(&site.cache).statuses([http::StatusCode::OK]));
+    assert!(site.answers(404, &[]).shares(("/", &[]), ("/", &[])).await);
+}

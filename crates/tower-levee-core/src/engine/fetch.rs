@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::lead::Led;
 use super::state::{Engine, Found, Outcome, Query};
-use crate::entry::{Entry, Standing};
+use crate::entry::Standing;
 use crate::flight::Role;
 use crate::load::{Answer, Audience, Hit, Load, LoadContext, Refusal, Source};
 use crate::telemetry::{Event, Meter};
@@ -54,14 +54,11 @@ impl Engine {
                     break self.serve(query, self.hit(entry, source), load);
                 }
                 // The leader waited for a slot, and this request needs none.
-                Outcome::Refused(Refusal::Overloaded)
-                    if load.is_nested() || self.origin.is_nested() => {}
+                Outcome::Refused(Refusal::Overloaded) if self.is_nested(&load) => {}
                 Outcome::Refused(Refusal::Failed(Some(failure))) if !load.accepts(&*failure) => {
-                    break Box::pin(self.load_alone(query, load, held, None)).await;
+                    break Box::pin(self.load_after_failure(query, load, held)).await;
                 }
-                Outcome::Refused(refusal) => {
-                    break self.stand_in(held).map_or(Answer::Refused(refusal), Answer::Hit);
-                }
+                Outcome::Refused(refusal) => break self.refuse(refusal, held),
                 Outcome::Again => {}
             }
         };
@@ -121,13 +118,6 @@ impl Engine {
             self.refresh(query.clone(), hit.entry.clone(), upkeep, load);
         }
         Answer::Hit(hit)
-    }
-
-    /// The entry that may take the place of a load which gave nothing.
-    pub(super) fn stand_in(&self, held: Option<Arc<Entry>>) -> Option<Hit> {
-        let entry =
-            held.filter(|entry| entry.may_stand_in(self.now()) && entry.holds(&self.ledger))?;
-        Some(self.hit(entry, Source::StandIn))
     }
 }
 

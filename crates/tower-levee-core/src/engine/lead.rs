@@ -12,7 +12,7 @@ use super::turn::{Plan, Turn};
 use crate::entry::Entry;
 use crate::fleet::{Fence, Stamp};
 use crate::flight::Flight;
-use crate::load::{Answer, Audience, Load, LoadContext, Refusal, Source, Verdict};
+use crate::load::{Answer, Audience, Hit, Load, LoadContext, Refusal, Source, Verdict};
 use crate::origin::Enclosing;
 use crate::telemetry::Event;
 
@@ -39,12 +39,7 @@ impl Engine {
         held: Option<Arc<Entry>>,
         seen: Option<Stamp>,
     ) -> Led<L> {
-        let plan = Plan {
-            audience: Audience::Flight,
-            nested: load.is_nested() || self.origin.is_nested(),
-            held,
-            seen,
-        };
+        let plan = Plan { audience: Audience::Flight, nested: self.is_nested(&load), held, seen };
         let (caller, led) = oneshot::channel();
         let span = tracing::info_span!("levee.load", layer = query.meter.name(), key = ?query.key)
             .or_current();
@@ -96,11 +91,17 @@ impl Engine {
             Err(_) => {
                 tracing::warn!("a load timed out");
                 query.meter.count(Event::LoadFailed);
+                let began = basis.began;
                 drop(basis);
                 flight.land(&Outcome::Refused(Refusal::TimedOut));
                 // The leader's own request goes on, with its slot, for as long as it has a caller.
                 tokio::select! {
-                    Some((reply, _)) = run => drop(caller.send(Led::Loaded(reply))),
+                    Some((reply, verdict)) = run => {
+                        if matches!(verdict, Verdict::Uncacheable) {
+                            self.give_up(&query.key, began);
+                        }
+                        drop(caller.send(Led::Loaded(reply)));
+                    }
                     () = caller.closed() => {}
                 }
             }
@@ -136,6 +137,39 @@ impl Engine {
             );
         }
         self.own(reply, held)
+    }
+
+    /// Loads for a waiter whom the flight's failure does not suit. The origin is in trouble, so
+    /// this takes a slot.
+    pub(super) async fn load_after_failure<L: Load>(
+        self: &Arc<Self>,
+        query: &Query,
+        load: L,
+        held: Option<Arc<Entry>>,
+    ) -> Answer<L> {
+        let nested = self.is_nested(&load);
+        let slot = if nested { None } else { self.origin.slot(self.config.origin_wait).await };
+        if !nested && slot.is_none() {
+            return self.refuse(Refusal::Overloaded, held);
+        }
+        self.origin
+            .enclose(Enclosing::current(), &query.key, self.load_alone(query, load, held, None))
+            .await
+    }
+
+    pub(super) fn is_nested(&self, load: &impl Load) -> bool {
+        load.is_nested() || self.origin.is_nested()
+    }
+
+    pub(super) fn refuse<L: Load>(&self, refusal: Refusal, held: Option<Arc<Entry>>) -> Answer<L> {
+        self.stand_in(held).map_or(Answer::Refused(refusal), Answer::Hit)
+    }
+
+    /// The entry that may take the place of a load which gave nothing.
+    fn stand_in(&self, held: Option<Arc<Entry>>) -> Option<Hit> {
+        let entry =
+            held.filter(|entry| entry.may_stand_in(self.now()) && entry.holds(&self.ledger))?;
+        Some(self.hit(entry, Source::StandIn))
     }
 
     /// The answer to the request that loaded. A panic reaches it as it would without a cache.

@@ -29,7 +29,6 @@ impl Engine {
             }
             let found = match self.reads.join(&query.key) {
                 Role::Leader(flight) => {
-                    
                     let found = self.read_redis(query, copy).await;
                     flight.land(&found);
                     found

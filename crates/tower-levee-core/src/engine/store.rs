@@ -17,7 +17,9 @@ use crate::load::{Encode, Fill, Refusal, Source, Verdict};
 pub(super) struct Basis {
     /// The ledger's position.
     since: u64,
-    began: Time,
+    pub began: Time,
+    /// When a reply that was still arriving was handed to its caller, who then set the pace.
+    ended: Option<Time>,
     destination: Destination,
 }
 
@@ -29,7 +31,7 @@ pub(super) enum Sequel {
 
 impl Engine {
     pub(super) fn basis(&self, destination: Destination) -> Basis {
-        Basis { since: self.ledger.position(), began: self.now(), destination }
+        Basis { since: self.ledger.position(), began: self.now(), ended: None, destination }
     }
 
     pub(super) fn conclude(
@@ -69,16 +71,16 @@ impl Engine {
                 )
             }
             Verdict::Uncacheable => {
-                self.give_up(key);
+                self.give_up(key, basis.began);
                 (Outcome::Again, Ending::Uncacheable, None)
             }
             Verdict::Open(rest) => {
-                self.give_up(key);
+                self.give_up(key, basis.began);
                 let unfenced = |(link, _): &(Arc<Link>, Fence)| {
                     (link.clone(), Fence::Unchanged(Stamp::default()))
                 };
-                let later =
-                    Basis { destination: basis.destination.as_ref().map(unfenced), ..basis };
+                let destination = basis.destination.as_ref().map(unfenced);
+                let later = Basis { ended: Some(self.now()), destination, ..basis };
                 (Outcome::Again, Ending::Uncacheable, Some(Sequel::AwaitRest(rest, later)))
             }
             Verdict::Aside => (Outcome::Again, Ending::Failed, None),
@@ -101,6 +103,10 @@ impl Engine {
             let Ok(Some(Ok(fill))) = rest.await else {
                 return;
             };
+            // Loads that began later may have ended meanwhile.
+            if self.memory.get(key.as_bytes()).is_some_and(|copy| copy.facts.born > basis.began) {
+                return;
+            }
             sequel = self.conclude(key, Verdict::Store(fill), basis).1;
         }
         let (Some(Sequel::Store { entry, encode, link, fence }), Some(fleet)) =
@@ -124,10 +130,12 @@ impl Engine {
         invalidated
     }
 
-    /// The key is not cacheable now: its copy goes, and its requests stop queueing.
-    pub(super) fn give_up(&self, key: &Key) {
+    /// A load that `began` then was not cacheable: the copy goes, and requests stop queueing. For
+    /// a slow load that lasts longer, so that the next one can end and renew it.
+    pub(super) fn give_up(&self, key: &Key, began: Time) {
         self.drop_copy(key);
-        self.passes.remember(key, self.now());
+        let now = self.now();
+        self.passes.remember(key, now + (now - began));
     }
 
     fn drop_copy(&self, key: &Key) {
@@ -146,7 +154,7 @@ impl Engine {
     }
 
     fn entry(&self, key: &Key, fill: Fill, basis: &Basis) -> (Arc<Entry>, Encode) {
-        let born = self.now();
+        let born = basis.ended.unwrap_or_else(|| self.now());
         let facts = Facts {
             id: rand::random(),
             tags: key.implicit_tags().into_iter().chain(fill.tags).collect(),

@@ -64,7 +64,7 @@ impl Engine {
     /// Takes the lease, or waits until its holder's load settles the matter. If Redis fails, the
     /// load goes ahead without it.
     async fn lease(&self, query: &Query, mut seen: Option<Stamp>) -> Result<Destination, Outcome> {
-        let mut disappointments = 0;
+        let (began, mut disappointments) = (self.now(), 0);
         while let Some(((fleet, link), stamp)) = self.link().zip(seen.clone()) {
             let attempt = match disappointments {
                 MOST_DISAPPOINTMENTS => Ok(Attempt::Waited(Some(Ending::NotStored))),
@@ -77,7 +77,7 @@ impl Engine {
                     return Ok(Some((link, Fence::Unchanged(stamp))));
                 }
                 Ok(Attempt::Waited(Some(Ending::Uncacheable))) => {
-                    self.give_up(&query.key);
+                    self.give_up(&query.key, began);
                     return Err(Outcome::Again);
                 }
                 Ok(Attempt::Changed | Attempt::Waited(Some(Ending::Stored))) => {

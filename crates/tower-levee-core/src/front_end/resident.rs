@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::clock::Time;
 use crate::engine::Engine;
 use crate::entry::{AnyValue, Entry, Standing, Upkeep};
-use crate::key::Key;
+
 use crate::memory::Scratch;
 use crate::telemetry::{Event, Meter};
 
@@ -56,11 +56,6 @@ impl<'a> Resident<'a> {
         &self.entry.value
     }
 
-    /// The key that it is under.
-    pub fn key(&self) -> &'a Key {
-        &self.entry.key
-    }
-
     /// The time since its load ended.
     #[inline]
     pub fn age(&self) -> Duration {
@@ -101,7 +96,7 @@ impl<'a> Resident<'a> {
 impl fmt::Debug for Resident<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Resident")
-            .field("key", self.key())
+            .field("key", &self.entry.key)
             .field("standing", &self.standing)
             .finish()
     }

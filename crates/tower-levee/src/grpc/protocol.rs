@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Response, StatusCode};
 use tonic::{Code, Status};
 use tower_levee_core::front_end::Refusal;
 
-use crate::http::parts::{Protocol, Quality};
+use crate::http::parts::{Protocol, Quality, grpc_subtype};
 
 const TIMEOUT: &str = "grpc-timeout";
 
@@ -67,12 +66,7 @@ fn of_error(code: Code) -> Quality {
 
 /// Whether a request is plain gRPC. gRPC-Web frames its trailers otherwise.
 pub(super) fn is_grpc(request: &HeaderMap) -> bool {
-    let media_type = request
-        .get(CONTENT_TYPE)
-        .and_then(|value| value.as_bytes().split_at_checked("application/grpc".len()));
-    media_type.is_some_and(|(start, rest)| {
-        start.eq_ignore_ascii_case(b"application/grpc") && !rest.starts_with(b"-")
-    })
+    grpc_subtype(request).is_some_and(|subtype| !subtype.starts_with(b"-"))
 }
 
 /// A message is a flag, its length in four bytes, and that many bytes.

@@ -50,7 +50,12 @@ pub(super) async fn buffer<B: Body<Data = Bytes>>(
         Some(Ok(_)) if data.len() > limit => {
             Buffered::TooLarge(CacheBody::resumed(data, body, None))
         }
-        Some(Ok(_)) if declared.is_some_and(|declared| declared != data.len() as u64) => {
+        Some(Ok(_))
+            if [declared, hint.exact()]
+                .into_iter()
+                .flatten()
+                .any(|length| length != data.len() as u64) =>
+        {
             Buffered::Broken(CacheBody::broken(data, None))
         }
         Some(Ok(trailers)) => Buffered::Whole(Whole { data, trailers }),

@@ -8,7 +8,7 @@ use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use sha2::{Digest, Sha256};
 use tower_levee_core::CachePolicy;
-use tower_levee_core::front_end::{Fill, Lifetime, Tag, Terms, Verdict};
+use tower_levee_core::front_end::{AnyValue, Fill, Lifetime, Tag, Terms, Verdict};
 
 use super::body::Whole;
 use super::label::{CACHE_STATUS, MEMORY_HIT};
@@ -50,8 +50,10 @@ pub(super) struct Draft {
 pub(super) struct Unstored(pub Reason, pub Verdict);
 
 impl Unstored {
-    pub fn new(reason: Reason, failed: bool) -> Self {
-        Self(reason, if failed { Verdict::Failed(None) } else { Verdict::Uncacheable })
+    pub fn new(reason: Reason, status: StatusCode, failed: bool) -> Self {
+        // A 429 may be meant for one client. No waiter accepts `()`, so each asks for itself.
+        let shared = || (status == StatusCode::TOO_MANY_REQUESTS).then(|| Arc::new(()) as AnyValue);
+        Self(reason, if failed { Verdict::Failed(shared()) } else { Verdict::Uncacheable })
     }
 }
 
@@ -59,8 +61,9 @@ impl Draft {
     pub fn of(response: &Parts, origin: Origin<'_>) -> Result<Self, Unstored> {
         let (Parts { status, headers, .. }, settings) = (response, origin.settings);
         let quality = settings.protocol.head(*status, headers);
-        let is_error = status.is_server_error() || quality == Quality::Failed;
-        let refuse = |reason| Unstored::new(reason, is_error);
+        // An origin that is struggling must keep the entry, the queue and the origin limit.
+        let is_error = matches!(status.as_u16(), 408 | 429 | 500..) || quality == Quality::Failed;
+        let refuse = |reason| Unstored::new(reason, *status, is_error);
         if is_media_type(headers.get(CONTENT_TYPE), "text/event-stream") {
             return Err(refuse(Reason::EventStream));
         } else if origin.handed.vetoed {
@@ -73,7 +76,9 @@ impl Draft {
             origin.renews.map(|(stored, _)| stored.head.declared_policy()).unwrap_or_default();
         let declared =
             response.extensions.get::<CachePolicy>().cloned().unwrap_or_default().or(&earlier);
-        let defaults = origin.handed.policy.or(&settings.limit_to(*status, origin.policy));
+        let mut own = settings.limit_to(*status, origin.policy);
+        own.no_store &= origin.handed.policy.ttl.is_none();
+        let defaults = origin.handed.policy.or(&own);
         let jittered = |policy: &CachePolicy| {
             let mut policy = policy.clone();
             policy.ttl = policy.ttl.map(|ttl| origin.terms.jittered(ttl));
@@ -103,6 +108,7 @@ impl Draft {
                 let tags = Tag::collect(names, origin.renews.map_or(&[], |(_, tags)| tags));
                 Some((freshness.lifetime, tags.ok_or_else(|| refuse(Reason::Tags))?))
             }
+            None if *status == StatusCode::TOO_MANY_REQUESTS => return Err(refuse(Reason::Failed)),
             None if is_error => None,
             None if defaults.no_store || defaults.ttl.is_none() && !status.is_success() => {
                 return Err(refuse(Reason::Status));
@@ -152,7 +158,7 @@ impl Draft {
             Some(_) => self.settings.protocol.end(&body.data, body.trailers.as_deref()),
             None => Quality::Failed,
         };
-        let refuse = |reason| Unstored::new(reason, quality == Quality::Failed);
+        let refuse = |reason| Unstored::new(reason, self.head.status, quality == Quality::Failed);
         if body.trailers.as_ref().is_some_and(|trailers| trailers.contains_key(SET_COOKIE)) {
             return Err(refuse(Reason::SetCookie));
         } else if body.trailers.as_ref().is_some_and(|trailers| trailers.contains_key(&CACHE_TAG)) {

@@ -109,7 +109,7 @@ where
             }
             (Err(unstored), None) => inquiry.pass(head, CacheBody::untouched(body), unstored),
             (Ok(draft), None) => {
-                let failed = draft.is_failure();
+                let (status, failed) = (head.status, draft.is_failure());
                 match buffer(body, &head.headers, limit, grace).await {
                     Buffered::Whole(whole) => {
                         inquiry.complete(head, whole, Ok(draft), label::STORED)
@@ -127,10 +127,10 @@ where
                         )
                     }
                     Buffered::TooLarge(body) => {
-                        inquiry.pass(head, body, Unstored::new(Reason::TooLarge, failed))
+                        inquiry.pass(head, body, Unstored::new(Reason::TooLarge, status, failed))
                     }
                     Buffered::Broken(body) => {
-                        inquiry.pass(head, body, Unstored::new(Reason::Failed, true))
+                        inquiry.pass(head, body, Unstored::new(Reason::Failed, status, true))
                     }
                 }
             }

@@ -77,9 +77,9 @@ impl<F: Future<Output = Result<Response<R>, E>>, R: Body, E> Future for Response
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().kind.project() {
-            KindProj::Hit { response } => Poll::Ready(Ok(response
-                .take()
-                .expect("polled after completion"))),
+            KindProj::Hit { response } => {
+                Poll::Ready(Ok(response.take().expect("polled after completion")))
+            }
             KindProj::Boxed { future } => future.as_mut().poll(cx),
             KindProj::Forwarded { future, finish } => {
                 future.poll(cx).map_ok(|response| finished(response, std::mem::take(finish)))

@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use http::header::{AGE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE};
+use http::header::{
+    AGE, CONTENT_RANGE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
+};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, request, response};
 use http_body::Body;
 use tower_levee_core::CachePolicy;
@@ -74,6 +76,7 @@ impl Inquiry {
         }
         let marker = Outer::new(
             self.terms.clone(),
+            self.settings.clone(),
             self.key.clone(),
             self.wishes.partition,
             self.nested || !is_alone,
@@ -88,14 +91,17 @@ impl Inquiry {
         sent: &Sent,
         origin: Origin<'_>,
     ) -> Result<Draft, Unstored> {
-        let is_partial = matches!(head.status.as_u16(), 206 | 304 | 412 | 416);
+        // Some origins answer a range with a 200 that is only a part.
+        let saw_range = !sent.widened && self.headers.contains_key(RANGE);
+        let is_partial = matches!(head.status.as_u16(), 206 | 304 | 412 | 416)
+            || saw_range && head.headers.contains_key(CONTENT_RANGE);
         if self.method == Method::HEAD && head.status.is_server_error() {
-            Err(Unstored::new(Reason::Failed, true))
+            Err(Unstored::new(Reason::Failed, head.status, true))
         } else if self.method == Method::HEAD || is_partial && self.wishes.narrowed && !sent.widened
         {
             Err(Unstored(Reason::Partial, Verdict::Aside))
         } else if is_partial {
-            Err(Unstored::new(Reason::Status, false))
+            Err(Unstored::new(Reason::Status, head.status, false))
         } else {
             Draft::of(head, origin)
         }

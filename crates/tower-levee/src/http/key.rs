@@ -2,7 +2,8 @@
 
 use axum::extract::OriginalUri;
 use http::header::{
-    ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONNECTION, FORWARDED, HOST, REFERER, USER_AGENT,
+    ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONNECTION, FORWARDED, HOST, RANGE, REFERER,
+    USER_AGENT,
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
@@ -12,6 +13,7 @@ use tower_levee_core::front_end::{KeyBuf, Terms};
 use super::rules::directives::{Directives, pragma_no_cache};
 use super::rules::field::{members, parameter, split};
 use super::rules::names::{Role, role};
+use super::rules::range::is_in_bytes;
 use super::rules::reason::Reason;
 use super::settings::{Callers, Settings};
 
@@ -64,6 +66,9 @@ pub(super) fn write_key(
             }
 
             Role::Host => keyed.push((name, value)),
+            Role::Narrowing if name == RANGE && !is_in_bytes(value.as_bytes()) => {
+                return Err(Reason::Precondition);
+            }
             Role::Narrowing if content.is_none() => wishes.narrowed = true,
             Role::Forwarded => forwarded = settings.keys_on(name),
             Role::Authorization | Role::Cookie if credentials_are_settled => {}
@@ -183,13 +188,13 @@ fn write_lowercase(key: &mut KeyBuf, text: &[u8]) {
 }
 
 fn write_query(key: &mut KeyBuf, query: &str, settings: &Settings) {
-    if settings.ignored_params.0.is_empty() {
+    if settings.ignored.params.0.is_empty() {
         key.mark(b'Q');
         return key.field(query.as_bytes());
     }
     // To some servers a semicolon starts another parameter, which must not hide behind an ignored one.
     let is_ignored = |pair: &&str| {
-        settings.ignored_params.matches(parameter(pair.as_bytes()).0) && !pair.contains(';')
+        settings.ignored.params.matches(parameter(pair.as_bytes()).0) && !pair.contains(';')
     };
     for pair in query.split('&').filter(|pair| !is_ignored(pair)) {
         key.mark(b'q');
@@ -216,8 +221,8 @@ fn all_ignored(cookies: &HeaderValue, settings: &Settings) -> bool {
     let mut cookies = cookies.as_bytes().split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
     cookies.all(|cookie| {
         cookie.is_empty()
-            || !settings.ignored_cookies.0.is_empty()
-                && settings.ignored_cookies.matches(parameter(cookie).0)
+            || !settings.ignored.cookies.0.is_empty()
+                && settings.ignored.cookies.matches(parameter(cookie).0)
     })
 }
 

@@ -109,34 +109,37 @@ impl HttpCacheLayer {
 
     /// Leaves a query parameter out of the key. `utm_*` stands for all that begin with `utm_`.
     pub fn ignore_query_param(self, name: impl AsRef<str>) -> Self {
-        self.with(|settings| settings.ignored_params.0.push(name.as_ref().trim().to_owned()))
+        self.with(|settings| settings.ignored.params.0.push(name.as_ref().trim().to_owned()))
     }
 
     /// Leaves a request header out of the key, unless a response's `Vary` names it.
     ///
     /// # Panics
     ///
-    /// If `name` is not a header name, or is `Host`, `Authorization` or `Cookie`. For the last
-    /// two see [`ignore_cookie`](Self::ignore_cookie), [`per_caller`](Self::per_caller) and
-    /// [`shared`](Self::shared).
+    /// If `name` is not a header name, or is `Host`, `Upgrade`, `If-Match`, `If-Unmodified-Since`,
+    /// `Authorization` or `Cookie`. For the last two see [`ignore_cookie`](Self::ignore_cookie),
+    /// [`per_caller`](Self::per_caller) and [`shared`](Self::shared).
     #[track_caller]
     pub fn ignore_header(self, name: impl AsRef<str>) -> Self {
         let name = name.as_ref().trim();
         let Ok(name) = HeaderName::try_from(name) else {
             panic!("`ignore_header`: {name:?} is not a header name")
         };
-        assert!(role(&name) != Role::Host, "`ignore_header`: the host is always part of the key");
+        assert!(
+            !matches!(role(&name), Role::Host | Role::Upgrade | Role::Precondition),
+            "`ignore_header`: `{name}` changes what a request means, and cannot be ignored"
+        );
         assert!(
             !matches!(role(&name), Role::Authorization | Role::Cookie),
             "`ignore_header`: `{name}` identifies callers; use `ignore_cookie`, `per_caller` or `shared`"
         );
-        self.with(|settings| settings.ignored_headers.push(name))
+        self.with(|settings| settings.ignored.headers.push(name))
     }
 
     /// Declares that no response depends on this cookie. A request whose cookies are all ignored
     /// uses the cache. `_ga*` stands for all that begin with `_ga`.
     pub fn ignore_cookie(self, name: impl AsRef<str>) -> Self {
-        self.with(|settings| settings.ignored_cookies.0.push(name.as_ref().trim().to_owned()))
+        self.with(|settings| settings.ignored.cookies.0.push(name.as_ref().trim().to_owned()))
     }
 
     /// Keeps entries for each caller that `identify` names, whatever their `Authorization` and

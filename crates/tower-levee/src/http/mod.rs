@@ -68,6 +68,7 @@ pub(crate) mod parts {
     pub(crate) use super::buffer::read_request;
     pub(crate) use super::protocol::{Protocol, Quality};
     pub(crate) use super::route::{Content, Route};
+    pub(crate) use super::rules::field::grpc_subtype;
     pub(crate) use super::rules::reason::Reason;
     pub(crate) use super::settings::Finish;
 }

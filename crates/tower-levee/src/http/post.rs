@@ -77,11 +77,11 @@ where
         }
         let Self { mut http, reads } = self.clone();
         ResponseFuture::boxed(async move {
-            let (request, body) = request.into_parts();
+            let (mut request, body) = request.into_parts();
             let (body, content) = read_request(body, &request.headers, reads.max_body).await;
             let response = match content.filter(|content| (reads.is_read)(&request, content)) {
                 Some(content) => {
-                    mark_as_read(&request);
+                    mark_as_read(&mut request);
                     let content = Content { bytes: Some(&content), call: None };
                     http.route.read(&http.inner, request, body, content)
                 }

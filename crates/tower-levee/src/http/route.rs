@@ -73,38 +73,50 @@ impl Route {
         B: Send + 'static,
         R: Body<Data = Bytes, Error: Send> + Send + 'static,
     {
+        let outer = request.extensions.get::<Outer>();
+        let inside = outer.map(|outer| self.inside(outer));
+        let route = inside.as_ref().unwrap_or(self);
+
         let mut key = KeyBuf::new();
-        let mut wishes = match write_key(&mut key, &request, content.bytes, &self.settings) {
+        let mut wishes = match write_key(&mut key, &request, content.bytes, &route.settings) {
             Ok(wishes) => wishes,
             Err(reason) => {
-                return self.bypass(inner.clone(), Request::from_parts(request, body), reason);
+                return route.bypass(inner.clone(), Request::from_parts(request, body), reason);
             }
         };
-        if let Some(outer) = request.extensions.get::<Outer>() {
-            if self.settings.is_handed_outward()
-                && outer.covers(self.front.terms(), key.as_bytes(), wishes.partition)
+        if let Some(outer) = outer {
+            if route.settings.is_handed_outward()
+                && outer.covers(route.front.terms(), key.as_bytes(), wishes.partition)
             {
-                return self.pass_through(inner.clone(), outer.clone(), request, body, content);
+                return route.pass_through(inner.clone(), outer.clone(), request, body, content);
             }
             outer.veto();
             (key, wishes.partition) = outer.nest(key.as_bytes(), wishes.partition);
         }
 
         let (len, mut claim) = (key.as_bytes().len(), None);
-        let Some(response) = self.look_in_memory(&mut key, &request, wishes, &mut claim) else {
-            return self.miss(
+        let Some(response) = route.look_in_memory(&mut key, &request, wishes, &mut claim) else {
+            return route.miss(
                 inner,
                 Keyed { request, body, key: &key.as_bytes()[..len], wishes, content },
             );
         };
         if let Some(claim) = claim {
-            self.refresh(
+            route.refresh(
                 claim,
                 inner,
                 Keyed { request, body, key: &key.as_bytes()[..len], wishes, content },
             );
         }
         ResponseFuture::hit(response.map(CacheBody::whole))
+    }
+
+    #[cold]
+    fn inside(&self, outer: &Outer) -> Arc<Self> {
+        Arc::new(Self {
+            front: self.front.clone(),
+            settings: Arc::new(self.settings.inside(outer.settings())),
+        })
     }
 
     #[inline]
@@ -135,7 +147,7 @@ impl Route {
 
     /// A hit that must start a refresh also sets `claim`. `key` is left as that of the last variant tried.
     #[inline(always)]
-fn look_in_memory(
+    fn look_in_memory(
         &self,
         key: &mut KeyBuf,
         request: &Parts,

@@ -24,9 +24,7 @@ pub(super) struct Settings {
     pub cache_if: Option<OfRequest<bool>>,
     pub key_parts: Vec<OfRequest<Vec<u8>>>,
     pub callers: Callers,
-    pub ignored_cookies: Patterns,
-    pub ignored_params: Patterns,
-    pub ignored_headers: Vec<HeaderName>,
+    pub ignored: Ignored,
     pub tags: Option<OfRequest<Vec<String>>>,
     pub ignores_host: bool,
     pub trust_vary: bool,
@@ -44,6 +42,14 @@ pub(super) enum Callers {
     /// Entries are kept for each caller that this names.
     Apart(OfRequest<Option<Vec<u8>>>),
     Shared,
+}
+
+/// What no response depends on.
+#[derive(Clone, Default)]
+pub(super) struct Ignored {
+    pub cookies: Patterns,
+    pub params: Patterns,
+    pub headers: Vec<HeaderName>,
 }
 
 /// Names, each of which may end in `*` to stand for all that begin so.
@@ -70,9 +76,7 @@ impl Settings {
             cache_if: None,
             key_parts: Vec::new(),
             callers: Callers::Bypass,
-            ignored_cookies: Patterns::default(),
-            ignored_params: Patterns::default(),
-            ignored_headers: Vec::new(),
+            ignored: Ignored::default(),
             tags: None,
             ignores_host: false,
             trust_vary: false,
@@ -91,7 +95,18 @@ impl Settings {
     /// Whether a header that the defaults put in the key stays there.
     #[inline]
     pub fn keys_on(&self, name: &HeaderName) -> bool {
-        !self.trust_vary && !self.ignored_headers.contains(name)
+        !self.trust_vary && !self.ignored.headers.contains(name)
+    }
+
+    /// These settings inside a layer with `outer`. That layer's entries stand for all requests that
+    /// differ only in what it ignores, so this one ignores it too.
+    pub fn inside(&self, outer: &Self) -> Self {
+        let mut settings = self.clone();
+        let (ours, theirs) = (&mut settings.ignored, outer.ignored.clone());
+        ours.cookies.0.extend(theirs.cookies.0);
+        ours.params.0.extend(theirs.params.0);
+        ours.headers.extend(theirs.headers);
+        settings
     }
 
     /// Whether an outer layer can keep this layer's entries for it. Its hits never come here, so

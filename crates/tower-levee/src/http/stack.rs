@@ -10,12 +10,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tower_levee_core::CachePolicy;
 use tower_levee_core::front_end::{Key, KeyBuf, Terms};
 
+use super::settings::Settings;
+
 /// In the extensions of a request that a layer is loading.
 #[derive(Clone)]
 pub(super) struct Outer(Arc<Load>);
 
 struct Load {
     terms: Arc<Terms>,
+    settings: Arc<Settings>,
     key: Key,
     /// The length of the key's partition.
     partition: usize,
@@ -32,8 +35,18 @@ pub(super) struct Handed {
 }
 
 impl Outer {
-    pub fn new(terms: Arc<Terms>, key: Key, partition: usize, has_slot: bool) -> Self {
-        Self(Arc::new(Load { terms, key, partition, has_slot, handed: Mutex::default() }))
+    pub fn new(
+        terms: Arc<Terms>,
+        settings: Arc<Settings>,
+        key: Key,
+        partition: usize,
+        has_slot: bool,
+    ) -> Self {
+        Self(Arc::new(Load { terms, settings, key, partition, has_slot, handed: Mutex::default() }))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
     }
 
     /// Whether the outer entry is as narrow as the one that an inner layer would keep under `key`.

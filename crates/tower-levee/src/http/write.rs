@@ -3,28 +3,27 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
 use tower::Service;
 use tower_levee_core::front_end::Tag;
 
-use super::future::Output;
+use super::future::{Output, ResponseFuture};
 use super::key::{host, original_uri};
 use super::route::Route;
+use super::rules::field::grpc_subtype;
 use super::rules::reason::Reason;
 use super::rules::tags;
+use super::settings::Finish;
 
 /// In the extensions of what a layer takes for a write. A layer further in may know better.
 #[derive(Clone, Default)]
 struct OnlyReads(Arc<AtomicBool>);
 
-/// Tells the layers further out that this request changes nothing.
-pub(super) fn mark_as_read(request: &Parts) {
-    if let Some(only_reads) = request.extensions.get::<OnlyReads>() {
-        only_reads.0.store(true, Relaxed);
-    }
+/// Tells the other layers, further out and further in, that this request changes nothing.
+pub(super) fn mark_as_read(request: &mut Parts) {
+    request.extensions.get_or_insert_default::<OnlyReads>().0.store(true, Relaxed);
 }
 
 /// A write that has gone to the inner service. If it ends without a response, because its caller
@@ -64,9 +63,15 @@ impl Route {
         R: Body,
     {
         // Every gRPC call is a POST, and its path is that of the method's entries.
-        let content_type = request.headers().get(CONTENT_TYPE);
-        if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
+        if grpc_subtype(request.headers()).is_some() {
             return self.bypass(inner, request, Reason::Method).await;
+        }
+        if request
+            .extensions()
+            .get::<OnlyReads>()
+            .is_some_and(|only_reads| only_reads.0.load(Relaxed))
+        {
+            return ResponseFuture::forward(inner, request, Finish::default()).await;
         }
         let (mut request, body) = request.into_parts();
         let (host, path) = (

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// The members of a list in one line, trimmed and without empty ones. A separator between double
@@ -68,4 +69,11 @@ pub(in crate::http) fn is_media_type(value: Option<&HeaderValue>, media_type: &s
     value
         .and_then(|value| split(value.as_bytes(), b';').next())
         .is_some_and(|found| found.eq_ignore_ascii_case(media_type.as_bytes()))
+}
+
+/// What follows `application/grpc` in a request's `Content-Type`, if that begins so.
+pub(crate) fn grpc_subtype(request: &HeaderMap) -> Option<&[u8]> {
+    const GRPC: &[u8] = b"application/grpc";
+    let (start, rest) = request.get(CONTENT_TYPE)?.as_bytes().split_at_checked(GRPC.len())?;
+    start.eq_ignore_ascii_case(GRPC).then_some(rest)
 }

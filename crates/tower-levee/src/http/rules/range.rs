@@ -21,9 +21,13 @@ pub(in crate::http) fn select(header: &[u8], len: usize) -> Selection {
     }
 }
 
+/// Any other unit, such as `items`, is the origin's own, and may select anything.
+pub(in crate::http) fn is_in_bytes(header: &[u8]) -> bool {
+    parameter(header).0.eq_ignore_ascii_case(b"bytes")
+}
+
 fn parse(header: &[u8], len: usize) -> Option<Range<usize>> {
-    let (unit, ranges) = parameter(header);
-    let mut ranges = split(ranges.filter(|_| unit.eq_ignore_ascii_case(b"bytes"))?, b',');
+    let mut ranges = split(parameter(header).1.filter(|_| is_in_bytes(header))?, b',');
     let (Some(range), None) = (ranges.next(), ranges.next()) else {
         return None;
     };

@@ -9,6 +9,7 @@ use tower_levee_core::front_end::KeyBuf;
 
 use super::encoding::Codings;
 use super::field::{joined, members};
+use super::names::{Role, role};
 use super::reason::Reason;
 
 /// Each request header that a response varies on, with the form that it had in the response's own
@@ -25,10 +26,11 @@ pub(in crate::http) fn selectors(
         response.contains_key(CONTENT_ENCODING).then_some(ACCEPT_ENCODING.as_str().as_bytes());
     let mut selectors = Selectors::new();
     for member in members(response, &VARY).chain(implied) {
-        // What is not a header name cannot be matched, any more than `*` can.
+        // What is not a header name cannot be matched, any more than `*` can. Nor can a range or a
+        // condition, which a load is sent without.
         let name = HeaderName::from_bytes(member)
             .ok()
-            .filter(|name| name != "*")
+            .filter(|name| name != "*" && role(name) != Role::Narrowing)
             .ok_or(Reason::VaryStar)?;
         if !is_keyed(&name) {
             let form =
