@@ -7,6 +7,7 @@ use tower_levee::Cache;
 use crate::{read, refusal};
 
 const PASSWORD: &str = "hunter2";
+const EVICT: &str = "`maxmemory-policy allkeys-lru`";
 
 async fn server(rules: &str) -> Redis {
     let user = format!("user app on >{PASSWORD} {rules}");
@@ -106,14 +107,19 @@ async fn a_denied_command_that_connecting_does_not_need_is_logged_once() {
 }
 
 #[tokio::test]
-async fn noeviction_is_logged_once_even_if_only_a_refused_write_shows_it() {
-    for (rules, limit) in [("~* &* +@all -config", "0"), ("~* &* +@all -config -info", "1")] {
-        let redis = server(rules).await;
-        redis
-            .command(&["CONFIG", "SET", "maxmemory-policy", "noeviction", "maxmemory", limit])
-            .await;
-        assert_advised_while_connected(&redis, "`maxmemory-policy allkeys-lru`").await;
-    }
+async fn noeviction_is_logged_once() {
+    let redis = server("~* &* +@all -config").await;
+    redis.command(&["CONFIG", "SET", "maxmemory-policy", "noeviction"]).await;
+    assert_advised_while_connected(&redis, EVICT).await;
+}
+
+#[tokio::test]
+async fn a_server_that_hides_noeviction_shows_it_by_refusing_a_write() {
+    let (redis, logs) = (server("~* &* +@all -config -info").await, Logs::capture());
+    let cache = connected(patient(redis.url_as("app", PASSWORD))).await;
+    redis.command(&["CONFIG", "SET", "maxmemory-policy", "noeviction", "maxmemory", "1"]).await;
+    assert_eq!(read(&cache, "key", &Origin::new()).await, 1);
+    eventually("the remedy is logged", async || logs.count(EVICT) == 1).await;
 }
 
 #[tokio::test]

@@ -58,6 +58,18 @@ async fn a_silent_bus_is_unhealthy_although_commands_work() {
 }
 
 #[tokio::test]
+async fn an_instance_that_cannot_hear_the_bus_still_delivers_its_purges() {
+    let (redis, proxy, origin) = behind_proxy().await;
+    let other = connected(patient(redis.url()).memory_ttl(MINUTE)).await;
+    read(&other, "key", &origin).await;
+    other.settle().await;
+    proxy.drop_messages(|_| true);
+    let deaf = Cache::builder("test").redis(proxy.url()).build().unwrap();
+    let _ = deaf.invalidate_tag(TAG).await;
+    eventually("the purge arrives", async || other.get::<u64>("key").await.is_none()).await;
+}
+
+#[tokio::test]
 async fn no_command_that_timed_out_is_sent_again() {
     let (redis, proxy, origin) = behind_proxy().await;
     let builder = patient(proxy.url()).redis_timeout(Duration::from_secs(1)).lease(MINUTE);

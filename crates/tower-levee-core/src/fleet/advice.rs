@@ -43,7 +43,7 @@ impl Mistake {
             Self::Credentials => "Redis rejects the credentials: check the user name and password in the URL".into(),
             Self::Channels => format!("Redis denies the bus its channels: add `&{prefix}*` to the user's ACL"),
             Self::Permissions => format!("Redis denies a key or command: give the user `~{prefix}*` and the commands that docs/redis.md lists"),
-            Self::Silence => "Redis takes commands but delivers no messages: check that the user may `SUBSCRIBE`, and that any proxy passes pub/sub".into(),
+            Self::Silence => "Redis takes commands but delivers no messages: check that the user may `SUBSCRIBE`, that Redis is not full, and that any proxy passes pub/sub".into(),
             Self::NoEviction => "Redis has `maxmemory-policy noeviction` and will refuse entries when it is full: set `maxmemory` and `maxmemory-policy allkeys-lru`".into(),
             Self::TooOld => "Redis cannot run the scripts: upgrade to Redis 7.0 or later".into(),
         }

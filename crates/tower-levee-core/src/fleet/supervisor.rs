@@ -66,8 +66,12 @@ impl Fleet {
         let link = Arc::new(Link { client, names, gets, slots, redis_clock: RedisClock::new() });
 
         let mut messages = connection.subscribe(channels).await?;
-        let position = self.first_echo(&link, &echo, &mut messages).await?;
-        self.heed(self.bus.resume(position));
+        let position = self.first_echo(&link, &echo, &mut messages).await;
+        if position.is_err() {
+            // A full Redis 8 refuses subscriptions. An instance that cannot hear can still purge.
+            let _ = self.purge_pending(&link).await;
+        }
+        self.heed(self.bus.resume(position?));
         self.backlog.replay_recent();
         Ok(Session { connection, link, reader, echo, messages })
     }
