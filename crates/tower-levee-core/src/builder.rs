@@ -232,7 +232,7 @@ impl fmt::Debug for CacheBuilder {
     // The URL and fred's configuration hold passwords.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CacheBuilder")
-            .field("config", &self.config)
+            .field("namespace", &self.config.namespace)
             .field("has_redis", &(self.url.is_some() || self.fred.is_some()))
             .finish_non_exhaustive()
     }

@@ -1,14 +1,13 @@
 //! The handle that a program holds.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crate::engine::Engine;
 use crate::error::InvalidateError;
 use crate::tag::Tag;
 use crate::telemetry::{Health, Meter, Stats};
-use crate::typed;
 
 /// One instance of a cache: a memory tier, and Redis behind it if there is one.
 ///
@@ -38,7 +37,7 @@ pub struct Cache {
 /// What the handles share. Tasks hold the engine but not this.
 struct Shared {
     engine: Arc<Engine>,
-    values: Arc<Meter>,
+    values: OnceLock<Arc<Meter>>,
 }
 
 impl Drop for Shared {
@@ -56,13 +55,16 @@ impl Cache {
         if tokio::runtime::Handle::try_current().is_ok() {
             engine.start();
         }
-        let values = engine.telemetry.meter(Self::VALUES, typed::Reason::NAMES);
-        Self { shared: Arc::new(Shared { engine: engine.clone(), values }), engine }
+
+        Self {
+            shared: Arc::new(Shared { engine: engine.clone(), values: OnceLock::new() }),
+            engine,
+        }
     }
 
     #[inline]
-    pub(crate) fn values_meter(&self) -> &Meter {
-        &self.shared.values
+    pub(crate) fn values_meter(&self, reasons: &'static [&'static str]) -> &Meter {
+        self.shared.values.get_or_init(|| self.engine.telemetry.meter(Self::VALUES, reasons))
     }
 
     /// Invalidates every entry with this tag, in the whole fleet.

@@ -83,3 +83,15 @@ async fn a_bus_counter_that_is_junk_starts_again() {
         assert_missed_then_mended(&rig, &format!("/after/{command}")).await;
     }
 }
+
+#[tokio::test]
+async fn a_lease_with_more_time_left_than_it_was_given_holds_up_nobody() {
+    let rig = Rig::start().await;
+    rig.site().await.visit("/item").await;
+    let entry = rig.key('e').await;
+    let lease = entry.replace(":e1:", ":l1:");
+    rig.redis.command(&["DEL", &entry]).await;
+    rig.redis.command(&["HSET", &lease, "holder", "gone", "length", "1500"]).await;
+    rig.redis.command(&["EXPIRE", &lease, "3600"]).await;
+    assert_missed_then_mended(&rig, "/item").await;
+}

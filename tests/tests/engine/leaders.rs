@@ -157,3 +157,13 @@ async fn a_holder_that_stalled_past_its_lease_does_not_release_the_next() {
         assert_eq!(successor.visit(uri).await.label(), FROM_MEMORY);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_uncacheable_load_that_outlasts_the_timeout_stops_the_queueing() {
+    let origin = Backend::default();
+    origin.set_cache_control("no-store");
+    origin.set_delay(TIMEOUT / 2);
+    let site = alone(&origin);
+    assert_eq!(site.get("/poll").await.status, StatusCode::OK);
+    assert_eq!(site.herd("/poll", 3).await.versions().await, [1; 3]);
+}

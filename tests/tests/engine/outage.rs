@@ -141,3 +141,18 @@ async fn without_redis_a_hot_key_reloads_in_the_background_once_per_memory_ttl()
     }
     assert!((9..=14).contains(&rig.origin.calls()), "{}", rig.origin.calls());
 }
+
+#[tokio::test]
+async fn a_lease_is_released_over_the_next_connection() {
+    let rig = Rig::start().await;
+    let (site, proxy) = rig.proxied(rig.builder().lease(Duration::from_secs(3600))).await;
+    let load = rig.origin.hold_next(1);
+    let leader = site.herd("/item", 1).await;
+    load.reached().await;
+    proxy.cut(Links::All);
+    eventually("the instance is back", async || site.stats().connections > 1).await;
+    load.release();
+    assert_eq!(leader.versions().await, [1]);
+    site.settled().await;
+    assert_eq!(rig.keys('l').await, [""; 0]);
+}

@@ -259,3 +259,32 @@ async fn a_load_that_asks_for_its_own_key_finishes() {
     let load = async move || inner.get_or_load("n", MINUTE, gives(1_u64)).await.map(|n| *n + 1);
     assert_eq!(*within("it finishes", cache.get_or_load("n", MINUTE, load)).await.unwrap(), 2);
 }
+
+#[tokio::test]
+async fn a_value_that_outgrows_the_limit_ends_its_old_entry() {
+    let (redis, clock) = (levee_testkit::Redis::start().await, Clock::new());
+    let cache = connected(patient(redis.url()).max_entry_size(64).clock(clock.clone())).await;
+    let policy = CachePolicy::new().ttl(MINUTE).stale_while_revalidate(10 * MINUTE);
+    for (len, served) in [(1, 1), (100, 1), (100, 100)] {
+        let value = cache.get_or_load("text", policy.clone(), gives("x".repeat(len))).await;
+        assert_eq!(value.unwrap().len(), served);
+        cache.settle().await;
+        clock.advance(MINUTE);
+    }
+}
+
+#[tokio::test]
+async fn set_says_so_when_redis_refuses_the_value() {
+    let (redis, caches) = pair().await;
+    redis.command(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    let error = caches[0].set("n", MINUTE, 1_u64).await.unwrap_err();
+    assert!(!error.is_queued() && error.to_string().contains("refused"), "{error}");
+}
+
+#[tokio::test]
+async fn a_validation_that_panics_is_a_miss() {
+    let (_redis, caches) = pair().await;
+    TypedCache::new(&caches[0], "n").set("n", MINUTE, 1_u64).await.unwrap();
+    let touchy = TypedCache::<u64>::new(&caches[1], "n").validate(|_| panic!("unexpected"));
+    assert_eq!(*touchy.get_or_load("n", MINUTE, gives(2)).await.unwrap(), 2);
+}

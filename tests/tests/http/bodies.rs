@@ -19,7 +19,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tower::ServiceExt;
-use tower_levee::Cache;
+use tower_levee::{Cache, Clock};
 
 use crate::site::{HIT, Lines, STORED, answering, header_map, layer, memory_cache};
 use crate::wire::{call, serve};
@@ -31,6 +31,7 @@ type Feed = Sender<Bytes, io::Error>;
 
 /// A handler whose bodies the test feeds, behind a cache with one origin slot.
 struct Tap {
+    clock: Clock,
     app: Router,
     cache: Cache,
     feeds: mpsc::UnboundedReceiver<Feed>,
@@ -38,14 +39,16 @@ struct Tap {
 
 impl Tap {
     fn new(headers: Lines<'static>) -> Self {
-        let cache = Cache::builder("test").max_loads(1).max_entry_size(LIMIT).build().unwrap();
+        let (clock, builder) =
+            (Clock::new(), Cache::builder("test").max_loads(1).max_entry_size(LIMIT));
+        let cache = builder.clock(clock.clone()).build().unwrap();
         let (opened, feeds) = mpsc::unbounded_channel();
         let handler = async move || {
             let (feed, body) = Channel::new(8);
             opened.send(feed).unwrap();
             answering(headers, Body::new(body))
         };
-        Self { app: Router::new().fallback(handler).layer(layer(&cache)), cache, feeds }
+        Self { app: Router::new().fallback(handler).layer(layer(&cache)), cache, clock, feeds }
     }
 
     fn ask(&self) -> JoinHandle<Response> {
@@ -237,4 +240,17 @@ async fn an_upgraded_connection_works() {
         stream.write_u8(byte).await.unwrap();
         assert_eq!(stream.read_u8().await.unwrap(), byte + 1);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flowing_body_ages_while_its_client_reads() {
+    let mut tap = Tap::new(&[("cache-control", "max-age=100")]);
+    let response = tap.ask();
+    let feed = tap.load("early").await;
+    let response = response.await.unwrap();
+    tap.clock.advance(std::time::Duration::from_secs(25));
+    drop(feed);
+    response.collect().await.unwrap();
+    tap.cache.settle().await;
+    assert_eq!(get(&tap.app, "/", &[]).await.header("age"), Some("25"));
 }

@@ -139,3 +139,18 @@ async fn a_purge_works_when_redis_is_full() {
     assert_eq!(other.stats().gaps, 0);
     eventually("the entry is swept", async || rig.keys('e').await.is_empty()).await;
 }
+
+#[tokio::test]
+async fn a_purge_does_not_wait_for_the_replay_after_a_reconnect() {
+    let rig = Rig::start().await;
+    let patient = rig.builder().redis_timeout(10 * MINUTE);
+    let (site, proxy) = rig.proxied(patient).await;
+    site.invalidate_tag("a").await.unwrap();
+    let replay = proxy.hold_command(is_purge);
+    proxy.cut(Links::All);
+    replay.reached().await;
+    let purged = levee_testkit::within("the purge returns", site.invalidate_tag("b")).await;
+    assert!(purged.unwrap_err().is_queued());
+    replay.release();
+    reconnected(&site).await;
+}

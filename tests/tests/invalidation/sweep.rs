@@ -80,3 +80,13 @@ async fn a_tags_set_shrinks_when_its_entries_have_expired() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn shutdown_finishes_the_sweep() {
+    let rig = Rig::start().await;
+    let site = rig.site().await;
+    fill(&site, 1000).await;
+    site.invalidate_tag("a").await.unwrap();
+    site.shutdown(Duration::from_secs(30)).await.unwrap();
+    assert_eq!(rig.keys('e').await.len(), 0);
+}

@@ -39,7 +39,9 @@ impl Engine {
             (load, outcome) = match self.loads.join(&query.key) {
                 Role::Waiter(landing) => (load, Box::pin(self.wait(landing)).await),
                 Role::Leader(flight) => {
-                    match Box::pin(self.lead(query, flight, load, held.clone(), found.seen)).await {
+                    match Box::pin(self.lead(query, flight, load, held.clone(), found.seen.clone()))
+                        .await
+                    {
                         Led::Loaded(reply) => break self.own(reply, held),
                         Led::Spared(load, outcome) => (load, outcome),
                     }
@@ -56,7 +58,7 @@ impl Engine {
                 // The leader waited for a slot, and this request needs none.
                 Outcome::Refused(Refusal::Overloaded) if self.is_nested(&load) => {}
                 Outcome::Refused(Refusal::Failed(Some(failure))) if !load.accepts(&*failure) => {
-                    break Box::pin(self.load_after_failure(query, load, held)).await;
+                    break Box::pin(self.load_after_failure(query, load, held, found.seen)).await;
                 }
                 Outcome::Refused(refusal) => break self.refuse(refusal, held),
                 Outcome::Again => {}

@@ -146,6 +146,7 @@ impl Engine {
         query: &Query,
         load: L,
         held: Option<Arc<Entry>>,
+        seen: Option<Stamp>,
     ) -> Answer<L> {
         let nested = self.is_nested(&load);
         let slot = if nested { None } else { self.origin.slot(self.config.origin_wait).await };
@@ -153,7 +154,7 @@ impl Engine {
             return self.refuse(Refusal::Overloaded, held);
         }
         self.origin
-            .enclose(Enclosing::current(), &query.key, self.load_alone(query, load, held, None))
+            .enclose(Enclosing::current(), &query.key, self.load_alone(query, load, held, seen))
             .await
     }
 

@@ -1,5 +1,6 @@
 //! Looking for an entry in memory, then in Redis.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::state::{Engine, Found, Query};
@@ -99,7 +100,8 @@ impl Engine {
         began: Time,
     ) -> Option<Arc<Entry>> {
         let Record { mut facts, tokens, payload } = record;
-        let (value, size) = (query.decode)(&payload)?;
+        // A codec that panics on these bytes would fail every request until they expire.
+        let (value, size) = catch_unwind(AssertUnwindSafe(|| (query.decode)(&payload))).ok()??;
         // Redis's clock can step back.
         facts.born = facts.born.min(self.now());
         let entry =
@@ -108,11 +110,8 @@ impl Engine {
         let _ = entry.tokens.set(tokens);
 
         // A load here may have ended during the read, and not be in Redis yet.
-        let resident = self.memory.get(query.key.as_bytes());
-        if entry.holds(&self.ledger)
-            && resident.as_ref().is_none_or(|resident| resident.facts.born < began)
-        {
-            self.memory.replace(resident.as_deref(), entry.clone());
+        if entry.holds(&self.ledger) {
+            self.memory.insert(&entry, |resident| resident.facts.born < began);
         }
         Some(entry)
     }

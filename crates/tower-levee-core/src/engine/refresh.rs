@@ -38,7 +38,8 @@ impl Engine {
         self.tasks.spawn_on(task.instrument(span.or_current()), &runtime);
     }
 
-    /// Returns whether Redis made a load unnecessary.
+    /// Returns whether `entry` has been renewed. If another has taken its place, its next attempt
+    /// never comes.
     async fn keep_alive<L: Load>(
         self: &Arc<Self>,
         query: Query,
@@ -50,7 +51,8 @@ impl Engine {
         if let Some(current) = found.entry.as_ref().filter(|_| found.source == Source::Redis) {
             let is_newer = current.facts.id != entry.facts.id;
             if current.is_fresh(self.now()) && (is_newer || upkeep == Upkeep::Renew) {
-                return true;
+                // If a purge has kept the newer one out of memory, `entry` still needs its upkeep.
+                return !is_newer;
             }
         }
         if let Role::Leader(flight) = self.loads.join(&query.key) {
@@ -60,7 +62,7 @@ impl Engine {
             Box::pin(self.clone().fly(query, flight, load, plan, Enclosing::default(), nobody))
                 .await;
         }
-        // After a load that succeeded, `entry` is retired and its next attempt never comes.
+
         false
     }
 }

@@ -66,7 +66,7 @@ impl Engine {
                 self.drop_copy(key);
                 (
                     Outcome::Entry(self.entry(key, *fill, &basis).0, Source::Flight),
-                    Ending::NotStored,
+                    Ending::TooLarge,
                     None,
                 )
             }
@@ -94,40 +94,47 @@ impl Engine {
         (outcome, sequel)
     }
 
-    pub(super) async fn follow_up(&self, key: &Key, mut sequel: Option<Sequel>) {
+    /// Returns whether Redis has got the entry.
+    pub(super) async fn follow_up(&self, key: &Key, mut sequel: Option<Sequel>) -> bool {
         if let Some(Sequel::AwaitRest(rest, basis)) = sequel {
             let rest = tokio::time::timeout(
                 self.config.load_timeout,
                 self.abandoned.run_until_cancelled(rest),
             );
             let Ok(Some(Ok(fill))) = rest.await else {
-                return;
+                return false;
             };
             // Loads that began later may have ended meanwhile.
             if self.memory.get(key.as_bytes()).is_some_and(|copy| copy.facts.born > basis.began) {
-                return;
+                return false;
             }
             sequel = self.conclude(key, Verdict::Store(fill), basis).1;
         }
         let (Some(Sequel::Store { entry, encode, link, fence }), Some(fleet)) =
             (sequel, &self.fleet)
         else {
-            return;
+            return false;
         };
         let began = self.now();
-        match fleet.store(&link, &entry, encode, fence).await {
+        let stored = fleet.store(&link, &entry, encode, fence).await;
+        match stored {
             Stored::Yes => entry.trust(began, &self.config),
             Stored::Fenced => self.memory.remove(&entry),
             Stored::No => {}
         }
+        stored == Stored::Yes
     }
 
-    /// Replaces the entry of `key` across the fleet.
-    pub async fn set(self: &Arc<Self>, key: &Key, verdict: Verdict) -> Result<(), InvalidateError> {
+    /// Replaces the entry of `key` across the fleet. Returns whether the fleet has the new one.
+    pub async fn set(
+        self: &Arc<Self>,
+        key: &Key,
+        verdict: Verdict,
+    ) -> Result<bool, InvalidateError> {
         let invalidated = self.invalidate(vec![key.subject()]).await;
         let basis = self.basis(self.link().map(|(_, link)| (link, Fence::None)));
-        self.follow_up(key, self.conclude(key, verdict, basis).1).await;
-        invalidated
+        let stored = self.follow_up(key, self.conclude(key, verdict, basis).1).await;
+        invalidated.map(|()| stored || self.fleet.is_none())
     }
 
     /// A load that `began` then was not cacheable: the copy goes, and requests stop queueing. For
@@ -148,7 +155,7 @@ impl Engine {
     fn keep(&self, key: &Key, fill: Fill, basis: &Basis) -> (Arc<Entry>, Encode) {
         let (entry, encode) = self.entry(key, fill, basis);
         if entry.holds(&self.ledger) {
-            self.memory.replace(self.memory.get(key.as_bytes()).as_deref(), entry.clone());
+            self.memory.insert(&entry, |_| true);
         }
         (entry, encode)
     }

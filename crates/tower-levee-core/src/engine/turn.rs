@@ -73,7 +73,7 @@ impl Engine {
             match attempt {
                 Ok(Attempt::Taken(lease)) => return Ok(Some((link, Fence::Lease(lease)))),
                 Ok(Attempt::Waited(None | Some(Ending::Failed))) => {}
-                Ok(Attempt::Waited(Some(Ending::NotStored))) => {
+                Ok(Attempt::Waited(Some(Ending::NotStored | Ending::TooLarge))) => {
                     return Ok(Some((link, Fence::Unchanged(stamp))));
                 }
                 Ok(Attempt::Waited(Some(Ending::Uncacheable))) => {

@@ -1,8 +1,8 @@
 //! Mistakes in a Redis setup that an operator can mend. Each is logged once, with its remedy.
 
-use super::heartbeat::SILENT;
-use super::state::Fleet;
 use crate::redis::Fault;
+
+pub(super) const SILENT: &str = "no message arrives on the subscribed channels";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Mistake {
@@ -38,7 +38,7 @@ impl Mistake {
             .then_some(Self::NoEviction)
     }
 
-    fn remedy(self, prefix: &str) -> String {
+    pub fn remedy(self, prefix: &str) -> String {
         match self {
             Self::Credentials => "Redis rejects the credentials: check the user name and password in the URL".into(),
             Self::Channels => format!("Redis denies the bus its channels: add `&{prefix}*` to the user's ACL"),
@@ -46,14 +46,6 @@ impl Mistake {
             Self::Silence => "Redis takes commands but delivers no messages: check that the user may `SUBSCRIBE`, that Redis is not full, and that any proxy passes pub/sub".into(),
             Self::NoEviction => "Redis has `maxmemory-policy noeviction` and will refuse entries when it is full: set `maxmemory` and `maxmemory-policy allkeys-lru`".into(),
             Self::TooOld => "Redis cannot run the scripts: upgrade to Redis 7.0 or later".into(),
-        }
-    }
-}
-
-impl Fleet {
-    pub(super) fn advise(&self, mistake: Option<Mistake>) {
-        if let Some(mistake) = mistake.filter(|&mistake| self.advised.lock().insert(mistake)) {
-            tracing::warn!(cache = self.config.namespace, "{}", mistake.remedy(&self.names.prefix));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::advice::Mistake;
+use super::advice::{Mistake, SILENT};
 use super::breaker::Breaker;
 use super::bus::{Announcement, Position};
 use super::link::Link;
@@ -17,8 +17,6 @@ use crate::redis::{Fault, Message, Messages, Reply};
 
 /// However many commands fail, probes are at least this far apart.
 const LEAST_INTERVAL: Duration = Duration::from_millis(20);
-
-pub(super) const SILENT: &str = "no message arrives on the subscribed channels";
 
 /// The channel on which one connection hears its own heartbeats.
 pub(super) struct Echo {

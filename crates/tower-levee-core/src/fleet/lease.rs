@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::format::Stamp;
 use super::link::Link;
 use super::scripts::{ACQUIRE, FINISH, RENEW, millis, nonce};
-use super::state::Fleet;
+use super::state::{Fleet, State};
 use super::wakes::Ending;
 use crate::key::Key;
 use crate::lifetime::jittered;
@@ -53,48 +53,43 @@ pub(super) enum Change {
 
 impl Fleet {
     /// Takes the lease of `key`, or else waits a while for its holder.
-    pub async fn try_lease(
-        &self,
-        link: &Arc<Link>,
-        key: &Key,
-        seen: &Stamp,
-    ) -> Result<Attempt, Fault> {
+    pub async fn try_lease(&self, link: &Link, key: &Key, seen: &Stamp) -> Result<Attempt, Fault> {
         // Listen first: the holder can finish right after Redis has refused us.
         let wake = self.wakes.listen(key);
         let token = Bytes::from(nonce());
         let args = [seen.0.clone(), token.clone(), millis(self.config.lease)];
-        Ok(
-            match link
-                .client
-                .eval(&ACQUIRE, &link.entry_and_lease(key), &args)
-                .await?
-                .into_integer()?
-            {
-                1 => Attempt::Taken(self.hold(link.clone(), key.clone(), token)),
-                2 => Attempt::Changed,
-                _ => {
-                    let woken =
-                        tokio::time::timeout(jittered(POLL, 0.5, rand::random()), wake.ending());
-                    Attempt::Waited(woken.await.ok().flatten())
-                }
-            },
-        )
+        let reply = link.client.eval(&ACQUIRE, &link.entry_and_lease(key), &args).await?;
+        Ok(match reply.into_integer()? {
+            1 => Attempt::Taken(self.hold(key.clone(), token)),
+            2 => Attempt::Changed,
+            _ => {
+                let woken =
+                    tokio::time::timeout(jittered(POLL, 0.5, rand::random()), wake.ending());
+                Attempt::Waited(woken.await.ok().flatten())
+            }
+        })
     }
 
-    fn hold(&self, link: Arc<Link>, key: Key, token: Bytes) -> Lease {
+    fn hold(&self, key: Key, token: Bytes) -> Lease {
         let (ended, ending) = oneshot::channel();
         let lease = Lease { token: token.clone(), ended };
-        let (length, releasing) = (self.config.lease, self.releasing.clone());
+        let (length, releasing, state) =
+            (self.config.lease, self.releasing.clone(), self.state.subscribe());
         self.leases.spawn(async move {
             let ending = tokio::select! {
                 biased;
                 ending = ending => ending.unwrap_or(Some(Ending::Failed)),
                 () = releasing.cancelled() => Some(Ending::Failed),
-                () = link.renew(&key, &token, length) => None,
+                () = renew(&state, &key, &token, length) => None,
             };
-            if let Some(ending) = ending {
-                let change =
-                    if ending == Ending::Uncacheable { Change::Unlink } else { Change::Keep };
+            if let Some(ending) = ending
+                && let Some(link) = current_link(&state, POLL).await
+            {
+                let change = if matches!(ending, Ending::Uncacheable | Ending::TooLarge) {
+                    Change::Unlink
+                } else {
+                    Change::Keep
+                };
                 let _ = link.finish(&key, ("lease", token), ending, change).await;
             }
         });
@@ -126,21 +121,27 @@ impl Fence {
     }
 }
 
-impl Link {
-    /// Ends when the lease is found to be lost.
-    async fn renew(&self, key: &Key, token: &Bytes, length: Duration) {
-        loop {
-            tokio::time::sleep(length / 3).await;
-            let renewed = self
-                .client
-                .eval(&RENEW, &[self.names.lease(key)], &[token.clone(), millis(length)])
-                .await;
-            if matches!(renewed.and_then(|reply| reply.into_integer()), Ok(0)) {
-                return;
-            }
+/// Ends when the lease is found to be lost.
+async fn renew(state: &watch::Receiver<State>, key: &Key, token: &Bytes, length: Duration) {
+    loop {
+        tokio::time::sleep(length / 3).await;
+        let Some(link) = current_link(state, length / 3).await else { continue };
+        let (keys, args) = ([link.names.lease(key)], [token.clone(), millis(length)]);
+        let renewed = link.client.eval(&RENEW, &keys, &args).await;
+        if matches!(renewed.and_then(|reply| reply.into_integer()), Ok(0)) {
+            return;
         }
     }
+}
 
+/// A lease outlives the connection that took it, if another is made within `wait`.
+async fn current_link(state: &watch::Receiver<State>, wait: Duration) -> Option<Arc<Link>> {
+    let mut state = state.clone();
+    let is_settled = |state: &State| matches!(state, State::Up(_) | State::Closed);
+    tokio::time::timeout(wait, state.wait_for(is_settled)).await.ok()?.ok()?.link()
+}
+
+impl Link {
     /// Returns whether the fence held.
     pub(super) async fn finish(
         &self,

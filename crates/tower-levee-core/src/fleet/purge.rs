@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 
 use super::bus::Announcement;
 use super::link::Link;
@@ -19,6 +20,9 @@ use crate::tag::Tag;
 
 /// Few enough to keep one script under a millisecond.
 const TAGS_PER_ANNOUNCEMENT: usize = 128;
+
+/// So that a long replay over a slow link does not take a round trip for each.
+const ANNOUNCEMENTS_AT_ONCE: usize = 8;
 
 const RETRY: Duration = Duration::from_millis(50);
 
@@ -37,21 +41,25 @@ impl Fleet {
         let Some(batch) = self.backlog.take() else {
             return Ok(());
         };
-        for tags in batch.tags.chunks(TAGS_PER_ANNOUNCEMENT) {
-            if link.slots == Slots::Mixed {
-                self.run_purge(link, tags, tags).await?;
-            } else {
-                self.run_purge(link, &[], tags).await?;
-                let unlink = |tags: Vec<Tag>| async move {
-                    self.run_purge(link, &tags, &[]).await.map(|()| vec![()])
-                };
-                link.slots.each(tags.to_vec(), |&tag| link.names.token(tag), unlink).await?;
-                self.run_purge(link, &[], tags).await?;
-            }
+        for wave in batch.tags.chunks(TAGS_PER_ANNOUNCEMENT * ANNOUNCEMENTS_AT_ONCE) {
+            try_join_all(wave.chunks(TAGS_PER_ANNOUNCEMENT).map(|tags| self.purge(link, tags)))
+                .await?;
         }
         self.bus.complete(&batch.tags);
         batch.sent();
         Ok(())
+    }
+
+    async fn purge(&self, link: &Link, tags: &[Tag]) -> Result<(), Fault> {
+        if link.slots == Slots::Mixed {
+            return self.run_purge(link, tags, tags).await;
+        }
+        self.run_purge(link, &[], tags).await?;
+        let unlink = |tags: Vec<Tag>| async move {
+            self.run_purge(link, &tags, &[]).await.map(|()| vec![()])
+        };
+        link.slots.each(tags.to_vec(), |&tag| link.names.token(tag), unlink).await?;
+        self.run_purge(link, &[], tags).await
     }
 
     async fn run_purge(&self, link: &Link, unlink: &[Tag], announce: &[Tag]) -> Result<(), Fault> {

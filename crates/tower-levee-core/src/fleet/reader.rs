@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::future::join_all;
@@ -22,6 +23,7 @@ use crate::tag::Tag;
 const FULL_BATCH: usize = 16;
 const MOST_PER_BATCH: usize = 128;
 const MOST_BATCHES: usize = 32;
+const MOST_WAITING: usize = 1 << 16;
 
 /// The tokens of the tags, then the entry if it was asked for.
 pub(super) type Values = SmallVec<[Option<Bytes>; 3]>;
@@ -31,6 +33,7 @@ struct Get {
     /// The first is the namespace, which a batch asks for once.
     tags: Tags,
     entry: Option<KeyName>,
+    asked: Instant,
     reply: oneshot::Sender<Values>,
 }
 
@@ -42,7 +45,7 @@ struct Gauge {
 
 /// Where reads are handed in.
 pub(super) struct Gets {
-    queue: mpsc::UnboundedSender<Get>,
+    queue: mpsc::Sender<Get>,
     gauge: Arc<Gauge>,
 }
 
@@ -59,14 +62,19 @@ impl Gets {
         names: Arc<Names>,
         slots: Slots,
     ) -> (Self, impl Future<Output = Fault>) {
-        let (queue, wanted) = mpsc::unbounded_channel();
+        let (queue, wanted) = mpsc::channel(MOST_WAITING);
         let gauge = Arc::<Gauge>::default();
         (Self { queue, gauge: gauge.clone() }, Reader { client, names, slots }.run(wanted, gauge))
     }
 
     pub fn get(&self, tags: &[Tag], entry: Option<KeyName>) -> oneshot::Receiver<Values> {
         let (reply, values) = oneshot::channel();
-        let _ = self.queue.send(Get { tags: Tags::from_slice(tags), entry, reply });
+        let _ = self.queue.try_send(Get {
+            tags: Tags::from_slice(tags),
+            entry,
+            asked: Instant::now(),
+            reply,
+        });
         if self.gauge.waiting.fetch_add(1, Relaxed) + 1 == FULL_BATCH {
             self.gauge.full.notify_one();
         }
@@ -87,7 +95,7 @@ impl Get {
 }
 
 impl Reader {
-    async fn run(self, mut gets: mpsc::UnboundedReceiver<Get>, gauge: Arc<Gauge>) -> Fault {
+    async fn run(self, mut gets: mpsc::Receiver<Get>, gauge: Arc<Gauge>) -> Fault {
         let mut batches = FuturesUnordered::new();
         loop {
             let mut batch = Vec::new();
@@ -119,7 +127,15 @@ impl Reader {
     }
 
     /// Returns whether Redis answered.
-    async fn answer(&self, batch: Vec<Get>) -> bool {
+    async fn answer(&self, mut batch: Vec<Get>) -> bool {
+        // A slow Redis fails no command, so the time in the queue has to count too.
+        let now = Instant::now();
+        batch.retain(|get| {
+            now.duration_since(get.asked) < self.client.timeout && !get.reply.is_closed()
+        });
+        if batch.is_empty() {
+            return true;
+        }
         let count = 1 + batch.iter().map(Get::key_count).sum::<usize>();
         let mut buffer = self.names.buffer(count);
         let mut keys = Vec::with_capacity(count);

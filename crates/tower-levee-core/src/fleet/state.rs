@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use foldhash::HashSet;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -21,6 +22,9 @@ use crate::error::InvalidateError;
 use crate::ledger::Ledger;
 use crate::tag::Tag;
 use crate::telemetry::{Connection, Health, Telemetry};
+
+/// On a cluster a purge is three round trips, and it may have to wait for the one before it.
+const PURGE_TIMEOUTS: u32 = 6;
 
 pub(crate) struct Fleet {
     pub(super) config: Config,
@@ -46,6 +50,15 @@ pub(super) enum State {
     /// The breaker is open, for this cause.
     Down(String),
     Closed,
+}
+
+impl State {
+    pub fn link(&self) -> Option<Arc<Link>> {
+        match self {
+            Self::Up(link) => Some(link.clone()),
+            _ => None,
+        }
+    }
 }
 
 impl Fleet {
@@ -98,10 +111,7 @@ impl Fleet {
     /// The connection, if requests may use it. Note the ledger's position *before* asking: an
     /// invalidation that is queued later then ends whatever this link goes on to read.
     pub fn link(&self) -> Option<Arc<Link>> {
-        match &*self.state.borrow() {
-            State::Up(link) if !self.backlog.is_overdue() => Some(link.clone()),
-            _ => None,
-        }
+        self.state.borrow().link().filter(|_| !self.backlog.is_overdue())
     }
 
     /// Queues an invalidation that is already in the ledger. It goes on without the receiver.
@@ -115,10 +125,17 @@ impl Fleet {
         tags: &[Tag],
         sent: oneshot::Receiver<()>,
     ) -> Result<(), InvalidateError> {
-        if !self.first_attempt().await {
-            self.backlog.stall();
-        } else if sent.await.is_ok() {
-            return Ok(());
+        // Until the breaker closes, what is being sent is a replay, and that can be long.
+        let is_up = self.first_attempt().await && self.state.borrow().link().is_some();
+        let answer = if is_up {
+            tokio::time::timeout(self.config.redis_timeout * PURGE_TIMEOUTS, sent).await.ok()
+        } else {
+            sent.now_or_never()
+        };
+        match answer {
+            Some(Ok(())) => return Ok(()),
+            Some(Err(_)) => {}
+            None => self.backlog.stall(),
         }
         // A read may have found the old entries while we tried.
         self.ledger.record(tags);
@@ -134,9 +151,18 @@ impl Fleet {
         self.backlog.len()
     }
 
-    /// Waits until there are none.
+    /// Waits until there are none and, while Redis is there, until their entries have been swept.
     pub async fn flushed(&self) {
         self.backlog.emptied().await;
+        if self.link().is_some() {
+            self.chores.emptied().await;
+        }
+    }
+
+    pub(super) fn advise(&self, mistake: Option<Mistake>) {
+        if let Some(mistake) = mistake.filter(|&mistake| self.advised.lock().insert(mistake)) {
+            tracing::warn!(cache = self.config.namespace, "{}", mistake.remedy(&self.names.prefix));
+        }
     }
 
     /// Nobody knows which purges Redis has lost, so all that it holds is suspect.

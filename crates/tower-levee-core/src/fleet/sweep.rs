@@ -30,6 +30,7 @@ pub(super) enum Chore {
 pub(super) struct Chores {
     queue: Mutex<(VecDeque<Chore>, HashSet<Chore>)>,
     added: Notify,
+    idle: Notify,
 }
 
 impl Chores {
@@ -45,6 +46,7 @@ impl Chores {
     pub async fn run(&self, link: &Link) -> Fault {
         loop {
             let Some(chore) = self.next() else {
+                self.idle.notify_waiters();
                 self.added.notified().await;
                 continue;
             };
@@ -57,6 +59,13 @@ impl Chores {
                 }
                 Ok(Step::Done) | Err(_) => drop(self.queue.lock().1.remove(&chore)),
             }
+        }
+    }
+
+    pub async fn emptied(&self) {
+        let idle = self.idle.notified();
+        if !self.queue.lock().1.is_empty() {
+            idle.await;
         }
     }
 

@@ -17,10 +17,13 @@ pub(crate) enum Ending {
     Uncacheable,
     /// A purge overtook it, or Redis refused it. Load once, without the lease.
     NotStored,
+    /// The old entry is gone, and the new one does not fit. Load once, without the lease.
+    TooLarge,
 }
 
 impl Ending {
-    const ALL: [Self; 4] = [Self::Stored, Self::Failed, Self::Uncacheable, Self::NotStored];
+    const ALL: [Self; 5] =
+        [Self::Stored, Self::Failed, Self::Uncacheable, Self::NotStored, Self::TooLarge];
 
     fn word(self) -> &'static str {
         match self {
@@ -28,6 +31,7 @@ impl Ending {
             Self::Failed => "failed",
             Self::Uncacheable => "uncacheable",
             Self::NotStored => "not-stored",
+            Self::TooLarge => "too-large",
         }
     }
 

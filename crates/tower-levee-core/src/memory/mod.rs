@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use foldhash::fast::RandomState;
 use moka::policy::EvictionPolicy;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use self::front::Front;
 pub(crate) use self::front::Scratch;
@@ -23,6 +23,8 @@ use crate::stripe::{self, Striped};
 pub(crate) struct Memory {
     entries: moka::sync::Cache<Key, Arc<Entry>, RandomState>,
     fronts: Striped<Mutex<Front>>,
+    /// Whoever changes a key holds its lock, so that each entry which leaves moka is retired.
+    writers: [Mutex<()>; 64],
     hasher: RandomState,
     /// Bytes inserted since the fronts were emptied.
     inserted: AtomicU64,
@@ -41,6 +43,7 @@ impl Memory {
         Self {
             entries,
             fronts: Striped::new(|| Mutex::new(Front::new(per_front))),
+            writers: [const { Mutex::new(()) }; 64],
             hasher: RandomState::default(),
             inserted: AtomicU64::new(0),
             turnover: capacity / 16,
@@ -86,13 +89,20 @@ impl Memory {
         self.entries.get(key).filter(|entry| !entry.is_retired())
     }
 
-    /// Puts `entry` in the place of `old`, which is what [`get`](Self::get) has just given.
-    pub fn replace(&self, old: Option<&Entry>, entry: Arc<Entry>) {
-        let weight = u64::from(entry.weight);
-        self.entries.insert(entry.key.clone(), entry);
+    /// Inserts `entry`, unless its key has one that it may not replace.
+    pub fn insert(&self, entry: &Arc<Entry>, replaces: impl FnOnce(&Entry) -> bool) {
+        let writing = self.lock(&entry.key);
+        let old = self.get(entry.key.as_bytes());
+        if !old.as_deref().is_none_or(replaces) {
+            return;
+        }
+        self.entries.insert(entry.key.clone(), entry.clone());
         if let Some(old) = old {
             old.retire();
         }
+        drop(writing);
+
+        let weight = u64::from(entry.weight);
         if self.inserted.fetch_add(weight, Relaxed) + weight >= self.turnover {
             self.inserted.store(0, Relaxed);
             // moka evicts only now and then, which large entries would outrun.
@@ -104,10 +114,14 @@ impl Memory {
     /// Removes `entry`, unless another has taken its place.
     pub fn remove(&self, entry: &Entry) {
         entry.retire();
-        let key = entry.key.as_bytes();
+        let (key, _writing) = (entry.key.as_bytes(), self.lock(&entry.key));
         if self.entries.get(key).is_some_and(|resident| resident.is_retired()) {
             self.entries.invalidate(key);
         }
+    }
+
+    fn lock(&self, key: &Key) -> MutexGuard<'_, ()> {
+        self.writers[key.fingerprint() as usize % self.writers.len()].lock()
     }
 
     /// Makes room in the fronts for the keys that are hot from now on.

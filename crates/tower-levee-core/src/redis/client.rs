@@ -48,7 +48,7 @@ pub(super) async fn send(
 pub(crate) struct Client {
     pub(super) fred: fred::clients::Client,
     pub(super) in_flight: Semaphore,
-    timeout: Duration,
+    pub timeout: Duration,
     trouble: Notify,
     refusal: Mutex<Option<Fault>>,
     telemetry: Arc<Telemetry>,

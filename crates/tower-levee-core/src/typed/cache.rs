@@ -161,8 +161,14 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
     ) -> Result<(), SetError> {
         let (verdict, reason) = self.judge().judge(&Arc::new(value), &policy.into());
         let set = self.front.cache().engine.set(&self.key(key.as_ref()), verdict).await;
-        set.map_err(|error| SetError(Unset::Fleet(error)))?;
-        reason.map_or(Ok(()), |reason| Err(SetError(Unset::Value(reason.name()))))
+        match (set, reason) {
+            (Err(error), _) => Err(SetError(Unset::Fleet(error))),
+            (_, Some(reason)) => Err(SetError(Unset::Value(reason.name()))),
+            (Ok(false), None) => {
+                Err(SetError(Unset::Value("Redis refused it, or a purge overtook it")))
+            }
+            (Ok(true), None) => Ok(()),
+        }
     }
 
     /// See [`Cache::invalidate_key`].

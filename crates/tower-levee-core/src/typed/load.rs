@@ -11,7 +11,7 @@ use crate::policy::CachePolicy;
 
 /// Why a value is not cached.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Reason {
+pub(super) enum Reason {
     Declined,
     NoStore,
     NoLifetime,

@@ -11,4 +11,3 @@ pub use self::cache::TypedCache;
 pub use self::cached::Cached;
 pub use self::codec::{BoxError, Codec, MessagePack};
 pub use self::error::{LoadError, SetError};
-pub(crate) use self::load::Reason;

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use super::cache::{TypedCache, peek};
 use super::cached::Cached;
 use super::error::{LoadError, SetError};
+use super::load::Reason;
 use crate::cache::Cache;
 use crate::policy::CachePolicy;
 
@@ -87,7 +88,7 @@ impl Cache {
         Fut: Future<Output = Result<T, E>> + Send,
     {
         let Some((value, claim)) =
-            peek(&self.engine, self.values_meter(), Self::VALUES, 0, key.as_ref())
+            peek(&self.engine, self.values_meter(Reason::NAMES), Self::VALUES, 0, key.as_ref())
         else {
             let fetch = self.values().fetch(key.as_ref(), policy, load);
             return fetch.await;

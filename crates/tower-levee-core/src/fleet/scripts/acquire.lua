@@ -6,7 +6,10 @@ if type(stamp) == 'string' and stamp ~= '' and stamp ~= ARGV[1] then
   return 2
 end
 
-if type(redis.pcall('HGET', KEYS[2], 'holder')) == 'string' and redis.call('PTTL', KEYS[2]) >= 0 then
+-- After a failover to a server whose clock is behind, a lease can have more time left than it was
+-- given. Like anything else under its name, that is no lease.
+local length, left = tonumber(redis.pcall('HGET', KEYS[2], 'length')), redis.call('PTTL', KEYS[2])
+if length and left >= 0 and left <= length then
   -- Only a lease that somebody waits for ends with a message.
   redis.call('HSET', KEYS[2], 'awaited', 1)
   return 0
@@ -16,6 +19,6 @@ end
 if redis.call('EXISTS', KEYS[2]) == 1 then
   redis.call('UNLINK', KEYS[2])
 end
-redis.call('HSET', KEYS[2], 'holder', ARGV[2])
+redis.call('HSET', KEYS[2], 'holder', ARGV[2], 'length', ARGV[3])
 redis.call('PEXPIRE', KEYS[2], ARGV[3])
 return 1

@@ -14,10 +14,11 @@ end
 
 local function enlist(set)
   local expiry = string.format('%d', now + life)
-  if type(redis.pcall('ZADD', set, expiry, entry)) == 'table' then
+  if type(redis.pcall('ZCOUNT', set, 0, 0)) == 'table' then
+    -- It is of another type.
     redis.call('UNLINK', set)
-    redis.call('ZADD', set, expiry, entry)
   end
+  redis.call('ZADD', set, expiry, entry)
   outlive(set)
   return tonumber(redis.call('ZRANGE', set, 0, 0, 'WITHSCORES')[2]) <= now
 end
