@@ -26,13 +26,14 @@ const OVERHEAD: usize = 848;
 
 /// What every copy of an entry has in common, in memory and in Redis.
 #[derive(Clone, Debug, PartialEq)]
+#[repr(C)]
 pub(crate) struct Facts {
+/// When the load ended.
+pub born: Time,
     /// Random, and new with each load.
     pub id: u64,
     /// The key's implicit tags, then those that the load named.
     pub tags: Tags,
-    /// When the load ended.
-    pub born: Time,
     pub lifetime: Lifetime,
     pub load_time: Duration,
 }
@@ -56,22 +57,24 @@ pub(crate) enum Upkeep {
     Refresh,
 }
 
+/// What a hit reads comes first, on as few cache lines as can be.
+#[repr(C)]
 pub(crate) struct Entry {
+    /// It has left moka, and a front that still has it must look again.
+    retired: AtomicBool,
+    failures: AtomicU32,
     pub key: Key,
     pub value: AnyValue,
-    pub facts: Facts,
-    /// The tokens of `facts.tags`, once Redis has given them.
-    pub tokens: OnceLock<Tokens>,
-    pub weight: u32,
+    /// No invalidation up to this ledger position concerns the entry.
+    checked: AtomicU64,
     fresh_until: Time,
     trusted_until: AtomicTime,
     renew_at: AtomicTime,
     refresh_at: AtomicTime,
-    /// No invalidation up to this ledger position concerns the entry.
-    checked: AtomicU64,
-    failures: AtomicU32,
-    /// It has left moka, and a front that still has it must look again.
-    retired: AtomicBool,
+    pub facts: Facts,
+    /// The tokens of `facts.tags`, once Redis has given them.
+    pub tokens: OnceLock<Tokens>,
+    pub weight: u32,
 }
 
 impl Entry {

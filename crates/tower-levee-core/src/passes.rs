@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::clock::Time;
 use crate::key::Key;
 
-const CELLS: usize = 8192;
+const CELLS: usize = 4096;
 const REMEMBERED_SECONDS: u64 = 10;
 const LOW_HALF: u64 = u32::MAX as u64;
 
@@ -23,10 +23,10 @@ impl Passes {
         cell.store(name | (second(now) + REMEMBERED_SECONDS).min(LOW_HALF), Relaxed);
     }
 
-    pub fn contains(&self, key: &Key, now: Time) -> bool {
+    pub fn contains(&self, key: &Key, now: impl FnOnce() -> Time) -> bool {
         let (cell, name) = self.cell(key);
         let found = cell.load(Relaxed);
-        found & !LOW_HALF == name && second(now) < found & LOW_HALF
+        found & !LOW_HALF == name && second(now()) < found & LOW_HALF
     }
 
     pub fn forget(&self, key: &Key) {

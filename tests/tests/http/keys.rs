@@ -65,7 +65,8 @@ async fn every_documented_harmless_header_stays_out_of_the_key() {
     let site = Site::new();
     site.get(&[]).await;
     for name in names {
-        assert_eq!(site.get(&[(&name.replace('*', "any"), "0")]).await.label(), HIT, "{name}");
+        let header = (&*name.replace('*', "any"), "bytes=0-");
+        assert_eq!(site.get(&[header]).await.label(), HIT, "{name}");
     }
 }
 

@@ -23,7 +23,7 @@ impl Engine {
         let mut ask_redis = true;
         let answer = loop {
             // Memory, then Redis.
-            let skips_queue = self.passes.contains(&query.key, self.now());
+            let skips_queue = self.passes.contains(&query.key, || self.now());
             let found = self.read(query, arrived, ask_redis && !skips_queue).await;
             ask_redis = found.seen.is_some();
             if let Some(hit) = self.servable(&found) {

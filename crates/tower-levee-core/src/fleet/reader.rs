@@ -20,7 +20,7 @@ use crate::redis::{Client, Fault, Reply};
 use crate::tag::Tag;
 
 /// With this many reads a batch leaves, so that Redis works on it while the next one is made.
-const FULL_BATCH: usize = 16;
+const FULL_BATCH: usize = 32;
 const MOST_PER_BATCH: usize = 128;
 const MOST_BATCHES: usize = 32;
 const MOST_WAITING: usize = 1 << 16;
