@@ -28,8 +28,8 @@ const OVERHEAD: usize = 848;
 #[derive(Clone, Debug, PartialEq)]
 #[repr(C)]
 pub(crate) struct Facts {
-/// When the load ended.
-pub born: Time,
+    /// When the load ended.
+    pub born: Time,
     /// Random, and new with each load.
     pub id: u64,
     /// The key's implicit tags, then those that the load named.

@@ -42,7 +42,8 @@ impl<'a> Resident<'a> {
         if engine.origin.is_loading(key) {
             return None;
         }
-        engine.memory.visit(key, |entry, scratch| { let now = engine.now();
+        engine.memory.visit(key, |entry, scratch| {
+            let now = engine.now();
             let standing =
                 if entry.holds(&engine.ledger) { entry.standing(now) } else { Standing::Lapsed };
             visit(Resident { engine, meter, entry, scratch, now, standing })

@@ -66,18 +66,14 @@ where
         let call = async move {
             let (request, body) = request.into_parts();
             let (body, message) = read_request(body, &request.headers, limit).await;
+            let request = Request::from_parts(request, TonicBody::new(body));
             let response = match message.filter(|message| is_one_message(message)) {
                 Some(message) => route.read(
                     &inner,
                     request,
-                    TonicBody::new(body),
                     Content { bytes: Some(&message), call: Some(&policy) },
                 ),
-                None => route.bypass(
-                    inner,
-                    Request::from_parts(request, TonicBody::new(body)),
-                    Reason::RequestBody,
-                ),
+                None => route.bypass(inner, request, Reason::RequestBody),
             };
             response.await
         };

@@ -26,7 +26,8 @@ impl Route {
     pub(super) fn miss<S, B, R>(
         self: &Arc<Self>,
         inner: &S,
-        keyed: Keyed<'_, B>,
+        request: Request<B>,
+        keyed: Keyed<'_>,
     ) -> ResponseFuture<S::Future, R, S::Error>
     where
         S: Service<Request<B>, Response = Response<R>, Error: Send + 'static, Future: Send>
@@ -37,36 +38,48 @@ impl Route {
         R: Body<Data = Bytes, Error: Send> + Send + 'static,
     {
         // Its handler may hold the head back until there is an event.
-        if is_media_type(keyed.request.headers.get(ACCEPT), "text/event-stream") {
-            let request = Request::from_parts(keyed.request, keyed.body);
+        if is_media_type(request.headers().get(ACCEPT), "text/event-stream") {
             return self.bypass(inner.clone(), request, Reason::EventStream);
         }
-        ResponseFuture::boxed(self.clone().fetch(self.exchange(inner, keyed)))
+        ResponseFuture::boxed(self.clone().fetch(self.exchange(inner, request, keyed)))
     }
 
     #[cold]
-    pub(super) fn refresh<S: Clone, B>(&self, claim: Claim, inner: &S, keyed: Keyed<'_, B>)
-    where
+    pub(super) fn refresh<S: Clone, B>(
+        &self,
+        claim: Claim,
+        inner: &S,
+        request: Request<B>,
+        keyed: Keyed<'_>,
+    ) where
         Exchange<S, B>: Load,
     {
-        self.front.refresh(claim, self.exchange(inner, keyed));
+        self.front.refresh(claim, self.exchange(inner, request, keyed));
     }
 
-    fn exchange<S: Clone, B>(&self, inner: &S, keyed: Keyed<'_, B>) -> Exchange<S, B> {
-        let Keyed { mut request, body, key, wishes, content } = keyed;
+    fn exchange<S: Clone, B>(
+        &self,
+        inner: &S,
+        mut request: Request<B>,
+        keyed: Keyed<'_>,
+    ) -> Exchange<S, B> {
+        let Keyed { key, wishes, content } = keyed;
         let terms = self.front.terms();
-        log_unlisted(&request.headers, &self.settings, terms);
+        log_unlisted(request.headers(), &self.settings, terms);
         let inquiry = Inquiry {
             settings: self.settings.clone(),
             terms: terms.clone(),
             key: Key::new(key, Tag::path(original_uri(&request).path())),
             wishes,
-            method: request.method.clone(),
-            headers: std::mem::take(&mut request.headers),
+            method: request.method().clone(),
+            headers: std::mem::take(request.headers_mut()),
             call: content.call.cloned(),
-            nested: request.extensions.get::<Outer>().is_some_and(|outer| outer.has_slot_in(terms)),
+            nested: request
+                .extensions()
+                .get::<Outer>()
+                .is_some_and(|outer| outer.has_slot_in(terms)),
         };
-        Exchange::new(inner.clone(), Request::from_parts(request, body), inquiry)
+        Exchange::new(inner.clone(), request, inquiry)
     }
 
     async fn fetch<S, B, R>(self: Arc<Self>, mut exchange: Exchange<S, B>) -> Output<R, S::Error>

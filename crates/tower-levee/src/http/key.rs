@@ -6,7 +6,7 @@ use http::header::{
     USER_AGENT,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
 use smallvec::SmallVec;
 use tower_levee_core::front_end::{KeyBuf, Terms};
 
@@ -30,27 +30,26 @@ pub(super) struct Wishes {
     pub partition: usize,
 }
 
-/// Writes the key of a request whose body is `content`, or says why it has none.
+/// Writes the rest of the key, after its partition, or says why the request has none. `content` is
+/// its body, and `is_named` is whether the partition names its caller.
 #[inline(always)]
-pub(super) fn write_key(
+pub(super) fn write_key<B>(
     key: &mut KeyBuf,
-    request: &Parts,
+    request: &Request<B>,
+    is_named: bool,
     content: Option<&[u8]>,
     settings: &Settings,
 ) -> Result<Wishes, Reason> {
-    if settings.cache_if.as_ref().is_some_and(|allows| !allows(request)) {
-        return Err(Reason::Declined);
-    }
-    let credentials_are_settled = write_partition(key, request, settings);
+    let is_shared = matches!(settings.callers, Callers::Shared);
     let mut wishes = Wishes {
-        narrowed: request.method == Method::HEAD,
+        narrowed: request.method() == Method::HEAD,
         partition: key.as_bytes().len(),
         ..Wishes::default()
     };
 
     let mut keyed = SmallVec::<[(&HeaderName, &HeaderValue); 8]>::new();
     let (mut host, mut accept, mut language, mut forwarded) = (None, None, None, false);
-    for (name, value) in &request.headers {
+    for (name, value) in request.headers() {
         // Nearly every request has these. Comparing standard names is quicker than reading them.
         match *name {
             USER_AGENT | ACCEPT_ENCODING | REFERER | CONNECTION => continue,
@@ -71,13 +70,13 @@ pub(super) fn write_key(
             }
             Role::Narrowing if content.is_none() => wishes.narrowed = true,
             Role::Forwarded => forwarded = settings.keys_on(name),
-            Role::Authorization | Role::Cookie if credentials_are_settled => {}
+            Role::Authorization | Role::Cookie if is_named || is_shared => {}
             Role::Authorization if settings.trust_vary => wishes.authorized = true,
             Role::Authorization => return Err(Reason::Authorization),
             Role::Cookie if settings.trust_vary || all_ignored(value, settings) => {}
             Role::Cookie => return Err(Reason::Cookie),
             Role::Directive if settings.honors_client => {
-                wishes.reload = demands_reload(&request.headers)?
+                wishes.reload = demands_reload(request.headers())?
             }
             Role::Directive => {}
             Role::Precondition | Role::Narrowing => return Err(Reason::Precondition),
@@ -86,7 +85,6 @@ pub(super) fn write_key(
     }
 
     // Layers with different rules must not take each other's entries.
-    let is_shared = matches!(settings.callers, Callers::Shared);
     key.mark(b'0' + u8::from(settings.trust_vary) + 2 * u8::from(is_shared));
     write_target(key, request, host, settings);
     for (mark, value) in [(b'a', accept), (b'l', language)] {
@@ -103,7 +101,7 @@ pub(super) fn write_key(
         key.field(value.as_bytes().trim_ascii());
     }
     if forwarded {
-        write_forwarded(key, &request.headers);
+        write_forwarded(key, request.headers());
     }
     if let Some(content) = content {
         key.mark(b'b');
@@ -118,9 +116,15 @@ fn first<'a>(line: &mut Option<&'a [u8]>, value: &'a HeaderValue) -> bool {
     line.is_none() && line.replace(value.as_bytes().trim_ascii()).is_none()
 }
 
-/// Returns whether the request's `Authorization` and `Cookie` need no further thought.
-#[inline]
-fn write_partition(key: &mut KeyBuf, request: &Parts, settings: &Settings) -> bool {
+/// Writes what the layer's own settings add to a key. Returns whether that names the caller.
+pub(super) fn write_partition(
+    key: &mut KeyBuf,
+    request: &Parts,
+    settings: &Settings,
+) -> Result<bool, Reason> {
+    if settings.cache_if.as_ref().is_some_and(|allows| !allows(request)) {
+        return Err(Reason::Declined);
+    }
     if !settings.scope.is_empty() {
         key.mark(b's');
         key.field(settings.scope.as_bytes());
@@ -129,26 +133,27 @@ fn write_partition(key: &mut KeyBuf, request: &Parts, settings: &Settings) -> bo
         key.mark(b'p');
         key.field(&part(request));
     }
-    match &settings.callers {
-        Callers::Bypass => false,
-        Callers::Shared => true,
-        Callers::Apart(identify) => identify(request).is_some_and(|caller| {
-            key.mark(b'c');
-            key.field(&caller);
-            true
-        }),
-    }
+    let Callers::Apart(identify) = &settings.callers else { return Ok(false) };
+    let Some(caller) = identify(request) else { return Ok(false) };
+    key.mark(b'c');
+    key.field(&caller);
+    Ok(true)
 }
 
 /// The URI that the client sent, before a nested router took its prefix off.
 #[inline]
-pub(super) fn original_uri(request: &Parts) -> &Uri {
-    request.extensions.get::<OriginalUri>().map_or(&request.uri, |original| &original.0)
+pub(super) fn original_uri<B>(request: &Request<B>) -> &Uri {
+    request.extensions().get::<OriginalUri>().map_or(request.uri(), |original| &original.0)
 }
 
 #[inline]
-fn write_target(key: &mut KeyBuf, request: &Parts, host: Option<&[u8]>, settings: &Settings) {
-    let (uri, current) = (original_uri(request), &request.uri);
+fn write_target<B>(
+    key: &mut KeyBuf,
+    request: &Request<B>,
+    host: Option<&[u8]>,
+    settings: &Settings,
+) {
+    let (uri, current) = (original_uri(request), request.uri());
     let authority = uri.authority().map(|authority| authority.as_str().as_bytes());
     write_lowercase(key, authority.or(host).filter(|_| !settings.ignores_host).unwrap_or_default());
     key.field(uri.path().as_bytes());
@@ -247,6 +252,6 @@ pub(super) fn log_unlisted(headers: &HeaderMap, settings: &Settings, terms: &Ter
 }
 
 /// The host that a request names.
-pub(super) fn host(request: &Parts) -> Option<&str> {
-    original_uri(request).host().or_else(|| request.headers.get(HOST)?.to_str().ok())
+pub(super) fn host<B>(request: &Request<B>) -> Option<&str> {
+    original_uri(request).host().or_else(|| request.headers().get(HOST)?.to_str().ok())
 }

@@ -83,7 +83,7 @@ where
                 Some(content) => {
                     mark_as_read(&mut request);
                     let content = Content { bytes: Some(&content), call: None };
-                    http.route.read(&http.inner, request, body, content)
+                    http.route.read(&http.inner, Request::from_parts(request, body), content)
                 }
                 None => http.call(Request::from_parts(request, body)),
             };

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::request::Parts;
+
 use http::{Method, Request, Response};
 use http_body::Body;
 use tower::{Service, ServiceExt};
@@ -13,7 +13,7 @@ use tower_levee_core::{Cache, CachePolicy};
 
 use super::body::{CacheBody, Whole};
 use super::future::ResponseFuture;
-use super::key::{Wishes, write_key};
+use super::key::{Wishes, write_key, write_partition};
 use super::replay::{self, Asker};
 use super::rules::reason::Reason;
 use super::settings::Settings;
@@ -40,10 +40,8 @@ pub(crate) struct Content<'a> {
     pub call: Option<&'a Arc<CachePolicy>>,
 }
 
-/// A request that may use the cache, with what has been read from it.
-pub(super) struct Keyed<'a, B> {
-    pub request: Parts,
-    pub body: B,
+/// What has been read from a request that may use the cache.
+pub(super) struct Keyed<'a> {
     pub key: &'a [u8],
     pub wishes: Wishes,
     pub content: Content<'a>,
@@ -61,8 +59,7 @@ impl Route {
     pub fn read<S, B, R>(
         self: &Arc<Self>,
         inner: &S,
-        request: Parts,
-        body: B,
+        mut request: Request<B>,
         content: Content<'_>,
     ) -> ResponseFuture<S::Future, R, S::Error>
     where
@@ -73,40 +70,44 @@ impl Route {
         B: Send + 'static,
         R: Body<Data = Bytes, Error: Send> + Send + 'static,
     {
-        let outer = request.extensions.get::<Outer>();
-        let inside = outer.map(|outer| self.inside(outer));
+        let inside = request.extensions().get::<Outer>().map(|outer| self.inside(outer));
         let route = inside.as_ref().unwrap_or(self);
+        let (settings, mut key) = (&*route.settings, KeyBuf::new());
 
-        let mut key = KeyBuf::new();
-        let mut wishes = match write_key(&mut key, &request, content.bytes, &route.settings) {
+        // The user's functions want the request in parts. Taking it apart is a copy that most layers can skip.
+        let mut is_named = Ok(false);
+        if settings.partitions() {
+            let (parts, body) = request.into_parts();
+            is_named = write_partition(&mut key, &parts, settings);
+            request = Request::from_parts(parts, body);
+        }
+        let mut wishes = match is_named
+            .and_then(|is_named| write_key(&mut key, &request, is_named, content.bytes, settings))
+        {
             Ok(wishes) => wishes,
-            Err(reason) => {
-                return route.bypass(inner.clone(), Request::from_parts(request, body), reason);
-            }
+            Err(reason) => return route.bypass(inner.clone(), request, reason),
         };
-        if let Some(outer) = outer {
-            if route.settings.is_handed_outward()
+        if let Some(outer) = inside.as_ref().and_then(|_| request.extensions().get::<Outer>()) {
+            if settings.is_handed_outward()
                 && outer.covers(route.front.terms(), key.as_bytes(), wishes.partition)
             {
-                return route.pass_through(inner.clone(), outer.clone(), request, body, content);
+                return route.pass_through(inner.clone(), outer.clone(), request, content);
             }
             outer.veto();
             (key, wishes.partition) = outer.nest(key.as_bytes(), wishes.partition);
         }
 
         let (len, mut claim) = (key.as_bytes().len(), None);
-        let Some(response) = route.look_in_memory(&mut key, &request, wishes, &mut claim) else {
-            return route.miss(
-                inner,
-                Keyed { request, body, key: &key.as_bytes()[..len], wishes, content },
-            );
+        let asker = Asker {
+            method: request.method(),
+            headers: request.headers(),
+            narrowed: wishes.narrowed,
         };
+        let hit = route.look_in_memory(&mut key, asker, wishes, &mut claim);
+        let keyed = Keyed { key: &key.as_bytes()[..len], wishes, content };
+        let Some(response) = hit else { return route.miss(inner, request, keyed) };
         if let Some(claim) = claim {
-            route.refresh(
-                claim,
-                inner,
-                Keyed { request, body, key: &key.as_bytes()[..len], wishes, content },
-            );
+            route.refresh(claim, inner, request, keyed);
         }
         ResponseFuture::hit(response.map(CacheBody::whole))
     }
@@ -150,35 +151,32 @@ impl Route {
     fn look_in_memory(
         &self,
         key: &mut KeyBuf,
-        request: &Parts,
+        asker: Asker<'_>,
         wishes: Wishes,
         claim: &mut Option<Claim>,
     ) -> Option<Response<Whole>> {
         if wishes.reload {
             return None;
         }
-        let asker =
-            Asker { method: &request.method, headers: &request.headers, narrowed: wishes.narrowed };
+
         for _ in 0..MOST_KEYS {
             let mut unsuited = None;
             let hit = self.front.visit(key.as_bytes(), |mut resident| {
                 let stored = resident.value().downcast_ref::<Stored>()?;
-                if !stored.suits(&request.headers, wishes.authorized) {
+                if !stored.suits(asker.headers, wishes.authorized) {
                     // Even an entry that is past serving knows what its URL varies on.
                     unsuited = Some(resident.value().clone());
                     return None;
                 }
                 let stale = resident.serve()?;
-                if request.method != Method::HEAD {
+                if asker.method != Method::HEAD {
                     *claim = resident.claim();
                 }
                 Some(replay::from_memory(&mut resident, stored, stale, asker))
             });
             match unsuited {
                 None => return hit,
-                Some(value) => {
-                    value.downcast_ref::<Stored>()?.variant.extend(key, &request.headers)
-                }
+                Some(value) => value.downcast_ref::<Stored>()?.variant.extend(key, asker.headers),
             }
         }
         None
@@ -190,8 +188,7 @@ impl Route {
         &self,
         inner: S,
         outer: Outer,
-        request: Parts,
-        body: B,
+        request: Request<B>,
         content: Content<'_>,
     ) -> ResponseFuture<S::Future, R, S::Error>
     where
@@ -199,7 +196,7 @@ impl Route {
         B: Send + 'static,
         R: Body,
     {
-        let settings = self.settings.clone();
+        let (settings, (request, body)) = (self.settings.clone(), request.into_parts());
         let policy = settings.policy_for(&request, content.call.map(Arc::as_ref));
         ResponseFuture::boxed(async move {
             let response = inner.oneshot(Request::from_parts(request, body)).await?;

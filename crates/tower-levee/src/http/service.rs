@@ -49,8 +49,7 @@ where
                 if request.body().is_end_stream()
                     || request.body().size_hint().exact() == Some(0) =>
             {
-                let (request, body) = request.into_parts();
-                route.read(inner, request, body, Content::default())
+                route.read(inner, request, Content::default())
             }
             Method::GET | Method::HEAD => route.bypass(inner.clone(), request, Reason::RequestBody),
             ref method if method.is_safe() || method == Method::CONNECT => {

@@ -109,6 +109,15 @@ impl Settings {
         settings
     }
 
+    /// Whether a key has more to it than its request's URL and headers, or a function may decline it.
+    #[inline]
+    pub fn partitions(&self) -> bool {
+        !self.scope.is_empty()
+            || !self.key_parts.is_empty()
+            || self.cache_if.is_some()
+            || matches!(self.callers, Callers::Apart(_))
+    }
+
     /// Whether an outer layer can keep this layer's entries for it. Its hits never come here, so
     /// it cannot if this layer has to see each request, or shapes the response.
     pub fn is_handed_outward(&self) -> bool {

@@ -53,7 +53,7 @@ impl Route {
     pub(super) async fn write<S, B, R>(
         self: Arc<Self>,
         inner: S,
-        request: Request<B>,
+        mut request: Request<B>,
     ) -> Output<R, S::Error>
     where
         S: Service<Request<B>, Response = Response<R>, Error: Send + 'static, Future: Send>
@@ -73,7 +73,7 @@ impl Route {
         {
             return ResponseFuture::forward(inner, request, Finish::default()).await;
         }
-        let (mut request, body) = request.into_parts();
+
         let (host, path) = (
             host(&request).unwrap_or("localhost").to_owned(),
             original_uri(&request).path().to_owned(),
@@ -81,10 +81,9 @@ impl Route {
         let mut unanswered = Unanswered {
             route: self.clone(),
             path: Some(Tag::path(&path)),
-            only_reads: request.extensions.get_or_insert_default::<OnlyReads>().clone(),
+            only_reads: request.extensions_mut().get_or_insert_default::<OnlyReads>().clone(),
         };
-        let response =
-            self.bypass(inner, Request::from_parts(request, body), Reason::Method).await?;
+        let response = self.bypass(inner, request, Reason::Method).await?;
 
         let succeeded = response.status().is_success() || response.status().is_redirection();
         if let Some(own_path) = unanswered.take_path().filter(|_| succeeded) {
