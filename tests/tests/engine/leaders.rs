@@ -165,5 +165,6 @@ async fn an_uncacheable_load_that_outlasts_the_timeout_stops_the_queueing() {
     origin.set_delay(TIMEOUT / 2);
     let site = alone(&origin);
     assert_eq!(site.get("/poll").await.status, StatusCode::OK);
-    assert_eq!(site.herd("/poll", 3).await.versions().await, [1; 3]);
+    assert_eq!(site.herd("/poll", 3).await.versions().await, [1]);
+    assert_eq!(origin.calls(), 4);
 }

@@ -4,18 +4,18 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use http::header::ETAG;
 use http::{Method, Request, Response, StatusCode, response};
-use http_body::Body;
 use tokio::sync::oneshot;
-use tower::{Service, ServiceExt};
+use tower::ServiceExt;
 use tower_levee_core::front_end::{Audience, Hit, Load, LoadContext, Verdict};
 
 use super::body::{CacheBody, Tee, Whole};
 use super::buffer::{Buffered, buffer};
 use super::draft::{Draft, Origin, Unstored};
 use super::future::Output;
+use super::inner::{Inner, Payload};
 use super::inquiry::Inquiry;
 use super::label;
 use super::rules::reason::Reason;
@@ -46,11 +46,9 @@ impl<S, B> Exchange<S, B> {
 
 impl<S, B, R> Load for Exchange<S, B>
 where
-    S: Service<Request<B>, Response = Response<R>, Error: Send + 'static, Future: Send>
-        + Send
-        + 'static,
+    S: Inner<B, R, Response = Response<R>>,
     B: Send + 'static,
-    R: Body<Data = Bytes, Error: Send> + Send + 'static,
+    R: Payload,
 {
     type Reply = Output<R, S::Error>;
 

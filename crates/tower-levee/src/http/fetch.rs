@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use http::header::{ACCEPT, RANGE};
 use http::{Method, Request, Response};
-use http_body::Body;
-use tower::Service;
 use tower_levee_core::front_end::{Answer, Claim, Key, KeyBuf, Load, Refusal, Tag};
 
 use super::body::{CacheBody, Whole};
 use super::exchange::Exchange;
 use super::future::{Output, ResponseFuture};
+use super::inner::{Inner, Payload};
 use super::inquiry::Inquiry;
 use super::key::{log_unlisted, original_uri};
 use super::route::{Keyed, MOST_KEYS, Route};
@@ -30,12 +28,9 @@ impl Route {
         keyed: Keyed<'_>,
     ) -> ResponseFuture<S::Future, R, S::Error>
     where
-        S: Service<Request<B>, Response = Response<R>, Error: Send + 'static, Future: Send>
-            + Clone
-            + Send
-            + 'static,
+        S: Inner<B, R>,
         B: Send + 'static,
-        R: Body<Data = Bytes, Error: Send> + Send + 'static,
+        R: Payload,
     {
         // Its handler may hold the head back until there is an event.
         if is_media_type(request.headers().get(ACCEPT), "text/event-stream") {
@@ -84,11 +79,9 @@ impl Route {
 
     async fn fetch<S, B, R>(self: Arc<Self>, mut exchange: Exchange<S, B>) -> Output<R, S::Error>
     where
-        S: Service<Request<B>, Response = Response<R>, Error: Send + 'static, Future: Send>
-            + Send
-            + 'static,
+        S: Inner<B, R>,
         B: Send + 'static,
-        R: Body<Data = Bytes, Error: Send> + Send + 'static,
+        R: Payload,
     {
         let inquiry = exchange.inquiry.clone();
         // Neither can be made to bring the whole body: a range may be of one too large to store.

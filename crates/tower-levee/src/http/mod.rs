@@ -37,6 +37,7 @@ mod fetch;
 mod future;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
+mod inner;
 mod inquiry;
 mod key;
 mod label;

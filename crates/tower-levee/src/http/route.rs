@@ -6,13 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use http::{Method, Request, Response};
-use http_body::Body;
-use tower::{Service, ServiceExt};
+use tower::ServiceExt;
 use tower_levee_core::front_end::{Claim, FrontEnd, KeyBuf};
 use tower_levee_core::{Cache, CachePolicy};
 
 use super::body::{CacheBody, Whole};
 use super::future::ResponseFuture;
+use super::inner::{Inner, Payload};
 use super::key::{Wishes, write_key, write_partition};
 use super::replay::{self, Asker};
 use super::rules::reason::Reason;
@@ -63,12 +63,9 @@ impl Route {
         content: Content<'_>,
     ) -> ResponseFuture<S::Future, R, S::Error>
     where
-        S: Service<Request<B>, Response = Response<R>, Error: Send + 'static, Future: Send>
-            + Clone
-            + Send
-            + 'static,
+        S: Inner<B, R>,
         B: Send + 'static,
-        R: Body<Data = Bytes, Error: Send> + Send + 'static,
+        R: Payload,
     {
         let inside = request.extensions().get::<Outer>().map(|outer| self.inside(outer));
         let route = inside.as_ref().unwrap_or(self);
@@ -128,11 +125,9 @@ impl Route {
         reason: Reason,
     ) -> ResponseFuture<S::Future, R, S::Error>
     where
-        S: Service<Request<B>, Response = Response<R>, Error: Send + 'static, Future: Send>
-            + Send
-            + 'static,
+        S: Inner<B, R>,
         B: Send + 'static,
-        R: Body,
+        R: Payload,
     {
         tracing::debug!(
             path = request.uri().path(),
@@ -192,9 +187,9 @@ impl Route {
         content: Content<'_>,
     ) -> ResponseFuture<S::Future, R, S::Error>
     where
-        S: Service<Request<B>, Response = Response<R>, Future: Send> + Send + 'static,
+        S: Inner<B, R>,
         B: Send + 'static,
-        R: Body,
+        R: Payload,
     {
         let (settings, (request, body)) = (self.settings.clone(), request.into_parts());
         let policy = settings.policy_for(&request, content.call.map(Arc::as_ref));

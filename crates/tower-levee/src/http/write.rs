@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use http::Request;
 use http::request::Parts;
-use http::{Request, Response};
-use http_body::Body;
-use tower::Service;
 use tower_levee_core::front_end::Tag;
 
 use super::future::{Output, ResponseFuture};
+use super::inner::{Inner, Payload};
 use super::key::{host, original_uri};
 use super::route::Route;
 use super::rules::field::grpc_subtype;
@@ -56,11 +55,9 @@ impl Route {
         mut request: Request<B>,
     ) -> Output<R, S::Error>
     where
-        S: Service<Request<B>, Response = Response<R>, Error: Send + 'static, Future: Send>
-            + Send
-            + 'static,
+        S: Inner<B, R>,
         B: Send + 'static,
-        R: Body,
+        R: Payload,
     {
         // Every gRPC call is a POST, and its path is that of the method's entries.
         if grpc_subtype(request.headers()).is_some() {
