@@ -200,3 +200,32 @@ async fn a_gap_spoils_a_read_in_flight() {
     reading.await.unwrap();
     stage.assert_reader_gets_the_new_version().await;
 }
+
+#[tokio::test]
+async fn a_load_between_the_announcements_does_not_store_an_old_nested_value() {
+    let mut stage = Stage::new().await;
+    stage.end_load().await;
+    stage.loader.cache.settle().await;
+    let (unlink, purge) = stage.purge_up_to_the_unlink().await;
+    let again = stage.writer.proxy.hold_command(announces);
+    stage.reader_catches_up("first").await;
+
+    let (cache, gate) = (stage.reader.cache.clone(), Origin::new());
+    let (nested, has_read) = (read(&cache, KEY, &stage.origin), gate.hold_next(1));
+    let outer = async move || {
+        let version = nested.await;
+        gate.call().await.map(|_| version)
+    };
+    let policy = tower_levee::CachePolicy::new().ttl(MINUTE).tag(TAG);
+    let outer = tokio::spawn(async move { cache.get_or_load("outer", policy, outer).await });
+    has_read.reached().await;
+    unlink.release();
+    again.reached().await;
+    has_read.release();
+    assert_eq!(*outer.await.unwrap().unwrap(), 1);
+    stage.reader.cache.settle().await;
+    again.release();
+    purge.await.unwrap();
+
+    assert!(stage.writer.cache.get::<u64>("outer").await.is_none());
+}

@@ -1,7 +1,7 @@
 //! The numbered announcements of a fleet, and noticing when one was missed.
 //!
-//! A message is `<epoch> <number> <sender> <tag>...`, all in hex but the number. Every release
-//! must read it, because purges cross a rolling deploy.
+//! A message is `<epoch> <number> <sender> <tag>...`, all in hex but the number. A `+` after the
+//! sender marks the first of two. Every release must read it, because purges cross a rolling deploy.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::watch;
 
+use super::underway::Underway;
 use crate::ledger::Ledger;
 use crate::tag::Tag;
 use crate::telemetry::Telemetry;
@@ -46,6 +47,8 @@ impl Position {
 pub(super) struct Announcement {
     pub position: Position,
     pub sender: u64,
+    /// The tokens are still to be unlinked, and the same tags will then be announced again.
+    is_first: bool,
     tags: Vec<Tag>,
 }
 
@@ -53,16 +56,19 @@ impl Announcement {
     pub fn parse(message: &[u8]) -> Option<Self> {
         let mut words = str::from_utf8(message).ok()?.split(' ');
         let position = Position::from_words(&mut words)?;
-        let sender = u64::from_str_radix(words.next()?, 16).ok()?;
+        let sender = words.next()?;
+        let is_first = sender.ends_with('+');
+        let sender = u64::from_str_radix(sender.trim_end_matches('+'), 16).ok()?;
         let tags =
             words.map(|word| hex::FromHex::from_hex(word).ok().map(Tag)).collect::<Option<_>>()?;
-        Some(Self { position, sender, tags })
+        Some(Self { position, sender, is_first, tags })
     }
 
     /// A message without its position, which Redis adds.
-    pub fn body(sender: u64, tags: &[Tag]) -> Bytes {
-        let words =
-            std::iter::once(format!("{sender:x}")).chain(tags.iter().map(|tag| hex::encode(tag.0)));
+    pub fn body(sender: u64, is_first: bool, tags: &[Tag]) -> Bytes {
+        let mark = if is_first { "+" } else { "" };
+        let words = std::iter::once(format!("{sender:x}{mark}"))
+            .chain(tags.iter().map(|tag| hex::encode(tag.0)));
         words.collect::<Vec<_>>().join(" ").into()
     }
 }
@@ -80,15 +86,24 @@ pub(super) struct Bus {
     first_sender: u64,
     /// How many of those batches are complete and in the ledger.
     completed: AtomicU64,
+    pub underway: Underway,
     heard: watch::Sender<Option<Position>>,
     ledger: Arc<Ledger>,
     telemetry: Arc<Telemetry>,
 }
 
 impl Bus {
-    pub fn new(ledger: Arc<Ledger>, telemetry: Arc<Telemetry>) -> Self {
+    /// `patience` is the longest that a purge can take and still succeed.
+    pub fn new(ledger: Arc<Ledger>, telemetry: Arc<Telemetry>, patience: Duration) -> Self {
         let (first_sender, completed) = (rand::random(), AtomicU64::new(0));
-        Self { first_sender, completed, heard: watch::Sender::new(None), ledger, telemetry }
+        Self {
+            first_sender,
+            completed,
+            underway: Underway::new(patience),
+            heard: watch::Sender::new(None),
+            ledger,
+            telemetry,
+        }
     }
 
     /// The signature of the batch that this instance is sending.
@@ -108,7 +123,8 @@ impl Bus {
     }
 
     pub fn hear(&self, message: &[u8]) {
-        let Some(Announcement { position, sender, tags }) = Announcement::parse(message) else {
+        let Some(Announcement { position, sender, is_first, tags }) = Announcement::parse(message)
+        else {
             return self.gap();
         };
         self.heard.send_modify(|heard| {
@@ -118,6 +134,7 @@ impl Bus {
                 // A completed batch of ours is left out: it would end loads that began after it.
                 self.ledger.record(&tags);
             }
+            self.underway.note(sender, &tags, is_first);
             *heard = Some(position);
         });
     }
@@ -190,13 +207,14 @@ mod tests {
     }
 
     fn bus_at_five() -> Bus {
-        let bus = Bus::new(Arc::new(Ledger::new()), Arc::new(Telemetry::new("test")));
+        let bus =
+            Bus::new(Arc::new(Ledger::new()), Arc::new(Telemetry::new("test")), Duration::ZERO);
         assert_eq!(bus.resume(at(10, 5)), History::Kept);
         bus
     }
 
     fn message(position: &str, sender: u64) -> Vec<u8> {
-        [position.as_bytes(), b" ", &Announcement::body(sender, &[TAG])].concat()
+        [position.as_bytes(), b" ", &Announcement::body(sender, false, &[TAG])].concat()
     }
 
     #[test]

@@ -54,7 +54,7 @@ pub fn entry(data: &[u8]) {
 pub fn bus(data: &[u8]) {
     let ledger = Arc::new(Ledger::new());
     let telemetry = Arc::new(Telemetry::new("fuzz"));
-    let bus = Bus::new(ledger.clone(), telemetry.clone());
+    let bus = Bus::new(ledger.clone(), telemetry.clone(), std::time::Duration::from_secs(1));
     for message in data.split(|&byte| byte == b'\n') {
         let _ = (Ending::parse(message), Position::parse(message));
         let (heard, since) = (bus.heard(), ledger.position());

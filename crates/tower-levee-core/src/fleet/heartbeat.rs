@@ -129,7 +129,8 @@ impl Fleet {
 
     /// Sends an echo, sets the link's clock, and gives the bus counter.
     async fn beat(&self, link: &Link, echo: &Echo, number: u64) -> Result<Position, Fault> {
-        let args = [nonce().into(), echo.channel.clone().into(), Announcement::body(number, &[])];
+        let args =
+            [nonce().into(), echo.channel.clone().into(), Announcement::body(number, false, &[])];
         let sent = self.config.clock.unmoved();
         let reply = link
             .client

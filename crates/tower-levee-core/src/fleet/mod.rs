@@ -20,6 +20,7 @@ mod state;
 mod store;
 mod supervisor;
 mod sweep;
+mod underway;
 mod wakes;
 
 pub(crate) use self::format::{Record, Stamp};

@@ -51,30 +51,32 @@ impl Fleet {
     }
 
     async fn purge(&self, link: &Link, tags: &[Tag]) -> Result<(), Fault> {
+        let announcement = |is_first| Announcement::body(self.bus.sender(), is_first, tags);
         if link.slots == Slots::Mixed {
-            return self.run_purge(link, tags, tags).await;
+            return self.run_purge(link, tags, Some(announcement(false))).await;
         }
-        self.run_purge(link, &[], tags).await?;
+        self.run_purge(link, &[], Some(announcement(true))).await?;
         let unlink = |tags: Vec<Tag>| async move {
-            self.run_purge(link, &tags, &[]).await.map(|()| vec![()])
+            self.run_purge(link, &tags, None).await.map(|()| vec![()])
         };
         link.slots.each(tags.to_vec(), |&tag| link.names.token(tag), unlink).await?;
-        self.run_purge(link, &[], tags).await
+        self.run_purge(link, &[], Some(announcement(false))).await
     }
 
-    async fn run_purge(&self, link: &Link, unlink: &[Tag], announce: &[Tag]) -> Result<(), Fault> {
+    async fn run_purge(
+        &self,
+        link: &Link,
+        unlink: &[Tag],
+        announcement: Option<Bytes>,
+    ) -> Result<(), Fault> {
         let (names, purge) = (&link.names, nonce());
         let keys = unlink
             .iter()
             .flat_map(|&tag| [names.token(tag), names.set(tag), names.sweep_list(tag, &purge)]);
         let (mut keys, mut args): (Vec<_>, _) = (keys.collect(), Vec::new());
-        if !announce.is_empty() {
+        if let Some(announcement) = announcement {
             keys.push(names.counter.clone());
-            args = vec![
-                nonce().into(),
-                names.bus_channel.clone().into(),
-                Announcement::body(self.bus.sender(), announce),
-            ];
+            args = vec![nonce().into(), names.bus_channel.clone().into(), announcement];
         }
         let tokens = link.client.eval(&PURGE, &keys, &args).await?.into_array(unlink.len())?;
         for (&tag, token) in unlink.iter().zip(tokens) {

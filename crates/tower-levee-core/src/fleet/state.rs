@@ -73,7 +73,7 @@ impl Fleet {
         leases.close();
         Self {
             names: Arc::new(Names::new(&config.namespace, database)),
-            bus: Bus::new(ledger.clone(), telemetry.clone()),
+            bus: Bus::new(ledger.clone(), telemetry.clone(), config.redis_timeout * PURGE_TIMEOUTS),
             config,
             ledger,
             telemetry,

@@ -52,7 +52,7 @@ impl Fleet {
     ) -> Result<Stored, Fault> {
         let tokens = self.take_tokens(link, entry).await?;
         self.catch_up(link).await?;
-        if !entry.holds(&self.ledger) {
+        if self.bus.underway.names_any(&entry.facts.tags) || !entry.holds(&self.ledger) {
             return Ok(Stored::No);
         }
         let facts =
