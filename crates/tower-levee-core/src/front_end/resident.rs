@@ -42,8 +42,9 @@ impl<'a> Resident<'a> {
         if engine.origin.is_loading(key) {
             return None;
         }
+        // First, because reading the clock waits for every load from memory before it.
+        let now = engine.now();
         engine.memory.visit(key, |entry, scratch| {
-            let now = engine.now();
             let standing =
                 if entry.holds(&engine.ledger) { entry.standing(now) } else { Standing::Lapsed };
             visit(Resident { engine, meter, entry, scratch, now, standing })
