@@ -12,9 +12,11 @@ use smallvec::SmallVec;
 
 use crate::tag::Tag;
 
+/// The sender of each purge of a tag, and when it began.
+type Senders = SmallVec<[(u64, Instant); 1]>;
+
 pub(super) struct Underway {
-    /// The sender of each purge of a tag, and when it began.
-    purges: Mutex<HashMap<Tag, SmallVec<[(u64, Instant); 1]>>>,
+    purges: Mutex<HashMap<Tag, Senders>>,
     /// After this long its caller has been told that it failed.
     patience: Duration,
 }
