@@ -117,7 +117,8 @@ fn a_range_selects_the_bytes_that_it_names() {
     for_each_seed(|rng| {
         let (len, a, b) =
             (rng.random_range(1..9), rng.random_range(0..12), rng.random_range(0..12));
-        let forms: [(_, &dyn Fn(&usize) -> bool); 3] = [
+        type Selects<'a> = &'a dyn Fn(&usize) -> bool;
+        let forms: [(_, Selects<'_>); 3] = [
             (format!("{a}-{}", a + b), &|at| (a..=a + b).contains(at)),
             (format!("{a}-"), &|at| *at >= a),
             (format!("-{a}"), &|at| len - at <= a),
