@@ -110,7 +110,8 @@ impl Engine {
 
     /// Waits for a flight that another request leads.
     pub(super) async fn wait(&self, landing: oneshot::Receiver<Outcome>) -> Outcome {
-        // A flight can spend the load timeout twice: on another instance's lease, then on its load.
+        // A flight can spend the load timeout twice, on another instance's lease and then on its
+        // load. A waiter spends it once, with the other waits added so that a hung load times out first.
         let patience =
             self.config.load_timeout + self.config.origin_wait + self.config.redis_timeout;
         match tokio::time::timeout(patience, landing).await {
@@ -149,10 +150,10 @@ impl Engine {
         seen: Option<Stamp>,
     ) -> Answer<L> {
         let nested = self.is_nested(&load);
-        let slot = if nested { None } else { self.origin.slot(self.config.origin_wait).await };
-        if !nested && slot.is_none() {
-            return self.refuse(Refusal::Overloaded, held);
-        }
+        let _slot = match self.slot_for_request(nested).await {
+            Ok(slot) => slot,
+            Err(refusal) => return self.refuse(refusal, held),
+        };
         self.origin
             .enclose(Enclosing::current(), &query.key, self.load_alone(query, load, held, seen))
             .await

@@ -47,13 +47,17 @@ impl Engine {
 
     /// The entry in memory, in whatever standing, unless it has been invalidated.
     pub(super) fn copy(&self, query: &Query) -> Option<Arc<Entry>> {
-        let entry = self.memory.get(query.key.as_bytes())?;
-        if !entry.holds(&self.ledger) {
+        let copy = self.memory.get(query.key.as_bytes());
+        copy.filter(|copy| self.keep_if(copy.holds(&self.ledger), query, copy))
+    }
+
+    /// Returns `is_current`. A copy that is not has been invalidated, and leaves memory.
+    fn keep_if(&self, is_current: bool, query: &Query, copy: &Entry) -> bool {
+        if !is_current {
             query.meter.count(Event::Invalidated);
-            self.memory.remove(&entry);
-            return None;
+            self.memory.remove(copy);
         }
-        Some(entry)
+        is_current
     }
 
     /// Reads Redis and brings memory up to date with it.
@@ -67,12 +71,7 @@ impl Engine {
             return Found { entry: copy, source: Source::Memory, seen: None };
         };
         let copy = copy.filter(|copy| {
-            let current = !copy_purged && copy.held_at(since, &self.ledger);
-            if !current {
-                query.meter.count(Event::Invalidated);
-                self.memory.remove(copy);
-            }
-            current
+            self.keep_if(!copy_purged && copy.held_at(since, &self.ledger), query, copy)
         });
         let (confirmed, seen) = match remote {
             Remote::Same(stamp) => {

@@ -46,19 +46,21 @@ impl Engine {
             tokio::time::timeout(self.config.load_timeout, self.lease(query, plan.seen.clone()));
         let destination = lease.await.map_err(|_| Outcome::Refused(Refusal::TimedOut))??;
         let slot = match plan.audience {
-            _ if plan.nested => None,
             // Requests that have joined a refresh may wait for a slot, so they start again.
             Audience::Refresh => {
                 Some(self.origin.slot(Duration::ZERO).await.ok_or(Outcome::Again)?)
             }
-            _ => Some(
-                self.origin
-                    .slot(self.config.origin_wait)
-                    .await
-                    .ok_or(Outcome::Refused(Refusal::Overloaded))?,
-            ),
+            _ => self.slot_for_request(plan.nested).await.map_err(Outcome::Refused)?,
         };
         Ok(Turn { destination, slot })
+    }
+
+    /// Waits for the origin slot of a load that has a caller. A nested load needs none.
+    pub(super) async fn slot_for_request(&self, nested: bool) -> Result<Option<Slot>, Refusal> {
+        if nested {
+            return Ok(None);
+        }
+        self.origin.slot(self.config.origin_wait).await.map(Some).ok_or(Refusal::Overloaded)
     }
 
     /// Takes the lease, or waits until its holder's load settles the matter. If Redis fails, the
