@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::clock::Clock;
+use crate::runtime::{Clock, Executor, Random};
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Config {
     pub namespace: String,
     pub memory_capacity: u64,
@@ -20,6 +20,9 @@ pub(crate) struct Config {
     pub redis_timeout: Duration,
     pub heartbeat: Duration,
     pub clock: Clock,
+    pub random: Random,
+    /// `None` is tokio.
+    pub executor: Option<Executor>,
 }
 
 impl Config {
@@ -40,6 +43,14 @@ impl Config {
             redis_timeout: Duration::from_millis(250),
             heartbeat: Duration::from_millis(500),
             clock: Clock::new(),
+            random: Random::default(),
+            executor: None,
         }
+    }
+
+    /// How long a purge may take to reach Redis. On a cluster it is three round trips, and it may
+    /// have to wait for the one before it.
+    pub fn purge_timeout(&self) -> Duration {
+        self.redis_timeout * 6
     }
 }

@@ -1,48 +1,31 @@
 //! The engine of [tower-levee](https://docs.rs/tower-levee). Depend on that crate instead: it
 //! re-exports all that a program needs and adds the layers.
 //!
-//! To learn how the engine works, start at `fetch` in `engine/fetch.rs`, which is a request's
-//! whole way from memory to the origin.
+//! To learn how the engine works, read `pipeline.rs`, which is a request's whole way from memory to
+//! the origin, and then `invalidation/purges.rs`, which is a purge's.
 
-mod builder;
-mod cache;
-mod clock;
+mod api;
 mod config;
-mod engine;
-mod entry;
-mod error;
-mod fleet;
-mod flight;
-pub mod front_end;
-mod key;
-mod ledger;
-mod lifetime;
-mod load;
-mod memory;
-mod origin;
-mod passes;
-mod policy;
-mod redis;
-#[cfg(feature = "settings")]
-mod settings;
-mod stripe;
-mod tag;
-mod telemetry;
-mod typed;
-
-pub use builder::CacheBuilder;
-pub use cache::Cache;
-pub use clock::Clock;
-pub use error::{BuildError, InvalidateError};
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
-pub use fleet::fuzzing;
-pub use policy::CachePolicy;
+pub mod fuzzing;
+mod instance;
+mod invalidation;
+mod load;
+mod memory;
+mod model;
+mod pipeline;
+mod remote;
+mod runtime;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod simulation;
+mod telemetry;
+
+pub use self::api::*;
+pub use self::model::{MAX_TAG_LEN, MAX_TAGS};
 #[cfg(feature = "tls")]
-pub use redis::RedisTls;
-pub use redis::fred;
-#[cfg(feature = "settings")]
-pub use settings::Settings;
-pub use tag::{MAX_TAG_LEN, MAX_TAGS};
-pub use telemetry::{Connection, Health, LayerStats, Stats};
-pub use typed::{BoxError, Cached, Codec, LoadError, MessagePack, SetError, TypedCache};
+pub use self::remote::redis::RedisTls;
+pub use self::remote::redis::fred;
+pub use self::runtime::Clock;
+pub use self::telemetry::{Connection, Health, LayerStats, Stats};

@@ -66,6 +66,10 @@ pub use self::http::HttpCacheLayer;
 #[doc(inline)]
 pub use self::service::CacheLayer;
 
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub use tower_levee_core::simulation;
+
 /// Checks on each parser, for the fuzz targets.
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]

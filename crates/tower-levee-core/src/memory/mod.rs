@@ -1,10 +1,11 @@
-//! The memory tier: moka holds the entries, and a front per thread finds the hot ones.
+//! The memory tier: moka holds the entries, and an index for each thread finds the hot ones.
 //!
-//! A hit in a front is unknown to moka. So that moka's order of use stays true, all fronts are
-//! emptied each time a sixteenth of the capacity has been inserted. An entry in a front is thus
-//! always among moka's most recently used, and no front keeps an evicted entry alive for long.
+//! moka does not learn of a hit in a hot index. So that its order of use stays true, all indexes
+//! are emptied each time a sixteenth of the capacity has been inserted. An indexed entry is thus
+//! always among moka's most recently used, and no index keeps an evicted entry alive for long.
 
-mod front;
+mod hit;
+mod hot_index;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -14,35 +15,35 @@ use foldhash::fast::RandomState;
 use moka::policy::EvictionPolicy;
 use parking_lot::{Mutex, MutexGuard};
 
-use self::front::Front;
-pub(crate) use self::front::Scratch;
-use crate::entry::Entry;
-use crate::key::Key;
-use crate::stripe::{self, Striped};
+pub use self::hit::{MemoryEntry, RefreshClaim};
+use self::hot_index::{HotIndex, Scratch};
+use crate::model::{Entry, Key};
+use crate::runtime::stripe::{self, Striped};
 
 pub(crate) struct Memory {
     entries: moka::sync::Cache<Key, Arc<Entry>, RandomState>,
-    fronts: Striped<Mutex<Front>>,
+    indexes: Striped<Mutex<HotIndex>>,
     /// Whoever changes a key holds its lock, so that each entry which leaves moka is retired.
     writers: [Mutex<()>; 64],
     hasher: RandomState,
-    /// Bytes inserted since the fronts were emptied.
+    /// Bytes inserted since the indexes were emptied.
     inserted: AtomicU64,
+    /// The indexes are emptied when this many bytes have been inserted.
     turnover: u64,
 }
 
 impl Memory {
     pub fn new(capacity: u64) -> Self {
-        let for_fronts = capacity / 8;
+        let for_indexes = capacity / 8;
         let entries = moka::sync::Cache::builder()
-            .max_capacity(capacity - for_fronts)
-            .weigher(|_, entry: &Arc<Entry>| entry.weight)
+            .max_capacity(capacity - for_indexes)
+            .weigher(|_, entry: &Arc<Entry>| entry.weight())
             .eviction_policy(EvictionPolicy::lru())
             .build_with_hasher(RandomState::default());
-        let per_front = usize::try_from(for_fronts).unwrap_or(usize::MAX) / stripe::count();
+        let per_index = usize::try_from(for_indexes).unwrap_or(usize::MAX) / stripe::count();
         Self {
             entries,
-            fronts: Striped::new(|| Mutex::new(Front::new(per_front))),
+            indexes: Striped::new(|| Mutex::new(HotIndex::new(per_index))),
             writers: [const { Mutex::new(()) }; 64],
             hasher: RandomState::default(),
             inserted: AtomicU64::new(0),
@@ -51,7 +52,7 @@ impl Memory {
     }
 
     /// Shows `visit` the entry under `key`, in whatever state it is. This never waits: a thread
-    /// that finds its front in use asks moka.
+    /// that finds its index in use asks moka.
     #[inline]
     pub fn visit<R>(
         &self,
@@ -59,28 +60,28 @@ impl Memory {
         visit: impl FnOnce(&Arc<Entry>, Option<Scratch<'_>>) -> Option<R>,
     ) -> Option<R> {
         let hash = self.hasher.hash_one(key);
-        let mut front = self.fronts.mine().try_lock();
+        let mut index = self.indexes.mine().try_lock();
         let from_moka;
-        let (entry, scratch) = match front.as_mut().and_then(|front| front.find(hash, key)) {
-            Some(slot) => front.as_mut()?.open(slot)?,
+        let (entry, scratch) = match index.as_mut().and_then(|index| index.find(hash, key)) {
+            Some(bucket) => index.as_mut()?.open(bucket)?,
             None => {
-                from_moka = self.get_for_front(key, hash, front.as_deref_mut())?;
+                from_moka = self.get_and_offer(key, hash, index.as_deref_mut())?;
                 (&from_moka, None)
             }
         };
         visit(entry, scratch)
     }
 
-    fn get_for_front(
+    fn get_and_offer(
         &self,
         key: &[u8],
         hash: u64,
-        front: Option<&mut Front>,
+        index: Option<&mut HotIndex>,
     ) -> Option<Arc<Entry>> {
         let entry = self.get(key)?;
-        match front {
-            Some(front) => front.offer(hash, &entry),
-            None => stripe::step_aside(),
+        match index {
+            Some(index) => index.offer(hash, &entry),
+            None => stripe::move_to_next(),
         }
         Some(entry)
     }
@@ -89,34 +90,42 @@ impl Memory {
         self.entries.get(key).filter(|entry| !entry.is_retired())
     }
 
-    /// Inserts `entry`, unless its key has one that it may not replace.
+    /// Inserts `entry`, unless its key has an entry for which `replaces` is false.
     pub fn insert(&self, entry: &Arc<Entry>, replaces: impl FnOnce(&Entry) -> bool) {
-        let writing = self.lock(&entry.key);
-        let old = self.get(entry.key.as_bytes());
+        let writing = self.lock(entry.key());
+        let old = self.get(entry.key().as_bytes());
         if !old.as_deref().is_none_or(replaces) {
             return;
         }
-        self.entries.insert(entry.key.clone(), entry.clone());
+        self.entries.insert(entry.key().clone(), entry.clone());
         if let Some(old) = old {
             old.retire();
         }
         drop(writing);
 
-        let weight = u64::from(entry.weight);
+        let weight = u64::from(entry.weight());
         if self.inserted.fetch_add(weight, Relaxed) + weight >= self.turnover {
             self.inserted.store(0, Relaxed);
             // moka evicts only now and then, which large entries would outrun.
             self.entries.run_pending_tasks();
-            self.empty_fronts();
+            self.empty_indexes();
         }
     }
 
     /// Removes `entry`, unless another has taken its place.
     pub fn remove(&self, entry: &Entry) {
         entry.retire();
-        let (key, _writing) = (entry.key.as_bytes(), self.lock(&entry.key));
+        let key = entry.key().as_bytes();
+        let _writing = self.lock(entry.key());
         if self.entries.get(key).is_some_and(|resident| resident.is_retired()) {
             self.entries.invalidate(key);
+        }
+    }
+
+    /// Removes whatever entry `key` has.
+    pub fn remove_key(&self, key: &Key) {
+        if let Some(entry) = self.get(key.as_bytes()) {
+            self.remove(&entry);
         }
     }
 
@@ -124,11 +133,11 @@ impl Memory {
         self.writers[key.fingerprint() as usize % self.writers.len()].lock()
     }
 
-    /// Makes room in the fronts for the keys that are hot from now on.
-    pub fn empty_fronts(&self) {
-        for front in self.fronts.iter() {
-            let slots = front.lock().take();
-            drop(slots);
+    /// Makes room in the indexes for the keys that are hot from now on.
+    pub fn empty_indexes(&self) {
+        for index in self.indexes.iter() {
+            let buckets = index.lock().take();
+            drop(buckets);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::report::LayerStats;
-use crate::stripe::Striped;
+use crate::runtime::stripe::Striped;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {

@@ -16,53 +16,45 @@ use parking_lot::Mutex;
 pub(crate) use self::meter::{Event, Meter};
 pub use self::report::{Connection, Health, LayerStats, Stats};
 use self::splits::Splits;
-use crate::key::Key;
+use crate::model::Key;
 
 /// Layers past this many are counted together, so that the `layer` label stays bounded.
 const MOST_LAYERS: usize = 64;
 
-const MOST_NOTICES: usize = 64;
+const MOST_HEADERS: usize = 64;
 
 pub(crate) struct Telemetry {
-    noticed: Mutex<BTreeMap<String, u64>>,
+    unlisted_headers: Mutex<BTreeMap<String, u64>>,
     splits: Splits,
     meters: Mutex<Vec<Arc<Meter>>>,
-    pub invalidations: Counter,
-    pub gaps: Counter,
-    pub redis_errors: Counter,
-    pub connections: Counter,
+    counters: [AtomicU64; 4],
     #[cfg(feature = "metrics")]
     publisher: metrics::Publisher,
 }
 
-#[derive(Default)]
-pub(crate) struct Counter(AtomicU64);
-
-impl Counter {
-    #[inline]
-    pub fn add(&self, count: u64) {
-        self.0.fetch_add(count, Relaxed);
-    }
-
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
+/// What is counted for the whole instance.
+pub(crate) enum Counter {
+    Invalidations,
+    Gaps,
+    RedisErrors,
+    Connections,
 }
 
 #[cfg_attr(not(feature = "metrics"), allow(unused_variables))]
 impl Telemetry {
     pub fn new(namespace: &str) -> Self {
         Self {
-            noticed: Mutex::default(),
+            unlisted_headers: Mutex::default(),
             splits: Splits::new(),
             meters: Mutex::default(),
-            invalidations: Counter::default(),
-            gaps: Counter::default(),
-            redis_errors: Counter::default(),
-            connections: Counter::default(),
+            counters: Default::default(),
             #[cfg(feature = "metrics")]
             publisher: metrics::Publisher::new(namespace),
         }
+    }
+
+    pub fn add(&self, counter: Counter, count: u64) {
+        self.counters[counter as usize].fetch_add(count, Relaxed);
     }
 
     /// The meter of the layers with this name and these reasons for not caching.
@@ -80,13 +72,13 @@ impl Telemetry {
     }
 
     /// Counts an unlisted header. True once for each of the first few names.
-    pub fn notice(&self, name: &str) -> bool {
-        let mut noticed = self.noticed.lock();
-        if let Some(count) = noticed.get_mut(name) {
+    pub fn count_unlisted_header(&self, name: &str) -> bool {
+        let mut headers = self.unlisted_headers.lock();
+        if let Some(count) = headers.get_mut(name) {
             *count += 1;
             return false;
         }
-        noticed.len() < MOST_NOTICES && noticed.insert(name.to_owned(), 1).is_none()
+        headers.len() < MOST_HEADERS && headers.insert(name.to_owned(), 1).is_none()
     }
 
     /// Counts the start of a load.
@@ -101,12 +93,13 @@ impl Telemetry {
 
     /// The counters. The gauges belong to other parts, and are left at zero.
     pub fn stats(&self) -> Stats {
+        let count = |counter: Counter| self.counters[counter as usize].load(Relaxed);
         let mut stats = Stats {
-            invalidations: self.invalidations.get(),
-            gaps: self.gaps.get(),
-            redis_errors: self.redis_errors.get(),
-            connections: self.connections.get(),
-            unlisted_headers: self.noticed.lock().clone(),
+            invalidations: count(Counter::Invalidations),
+            gaps: count(Counter::Gaps),
+            redis_errors: count(Counter::RedisErrors),
+            connections: count(Counter::Connections),
+            unlisted_headers: self.unlisted_headers.lock().clone(),
             ..Stats::default()
         };
         for meter in self.meters.lock().iter().filter(|meter| meter.is_used()) {
@@ -118,17 +111,17 @@ impl Telemetry {
 
     pub fn time_load(&self, meter: &Meter, took: Duration) {
         #[cfg(feature = "metrics")]
-        self.publisher.time_load(meter.name(), took);
+        metrics::contain_panic(|| self.publisher.time_load(meter.name(), took));
     }
 
     pub fn time_redis(&self, took: Duration) {
         #[cfg(feature = "metrics")]
-        self.publisher.time_redis(took);
+        metrics::contain_panic(|| self.publisher.time_redis(took));
     }
 
     /// Hands the counts to the `metrics` facade.
     pub fn publish(&self, report: impl FnOnce() -> (Stats, Health)) {
         #[cfg(feature = "metrics")]
-        self.publisher.publish(report);
+        metrics::contain_panic(|| self.publisher.publish(report));
     }
 }

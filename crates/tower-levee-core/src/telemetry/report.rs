@@ -101,16 +101,6 @@ pub struct Health {
 }
 
 impl Health {
-    pub(crate) fn new(connection: Connection) -> Self {
-        Self {
-            connection,
-            breaker_open: false,
-            bus_live: false,
-            queued_invalidations: 0,
-            cause: None,
-        }
-    }
-
     /// Whether the instance shares loads and invalidations with its fleet, or has no Redis to
     /// share them through. An unhealthy instance still answers every request.
     pub fn is_healthy(&self) -> bool {

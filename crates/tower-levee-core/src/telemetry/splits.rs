@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::key::Key;
+use crate::model::Key;
 
 const CELLS: usize = 1024;
 const LOW_HALF: u64 = u32::MAX as u64;
@@ -21,6 +21,7 @@ impl Splits {
         let path = key.subject().fingerprint();
         let this = path & !LOW_HALF | key.fingerprint() & LOW_HALF;
         let last = self.0[path as usize % CELLS].swap(this, Relaxed);
-        (1..=LOW_HALF).contains(&(last ^ this))
+        let is_same_path = last & !LOW_HALF == this & !LOW_HALF;
+        is_same_path && last != this
     }
 }

@@ -8,7 +8,7 @@ use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use sha2::{Digest, Sha256};
 use tower_levee_core::CachePolicy;
-use tower_levee_core::front_end::{AnyValue, Fill, Lifetime, Tag, Terms, Verdict};
+use tower_levee_core::front_end::{AnyValue, Fill, LayerContext, Lifetime, Tag, Verdict};
 
 use super::body::Whole;
 use super::label::{CACHE_STATUS, MEMORY_HIT};
@@ -26,7 +26,7 @@ use super::stored::{Head, Stored};
 /// What led to a response.
 pub(super) struct Origin<'a> {
     pub settings: &'a Arc<Settings>,
-    pub terms: &'a Terms,
+    pub terms: &'a LayerContext,
     pub request: &'a HeaderMap,
     pub authorized: bool,
     /// This layer's policy for the request.

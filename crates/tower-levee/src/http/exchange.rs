@@ -79,7 +79,7 @@ where
         };
 
         let renews = context
-            .held
+            .previous
             .as_ref()
             .filter(|_| sent.revalidates && head.status == StatusCode::NOT_MODIFIED);
         let renewed = renews.and_then(|held| renew(&mut head, held));
@@ -159,5 +159,8 @@ fn tee(read: &[u8], limit: usize, mut draft: Draft) -> (Option<Tee>, Verdict) {
             let _ = filled.send(fill);
         }
     };
-    (Some(Tee { data: BytesMut::from(read), limit, ended: Box::new(ended) }), Verdict::Open(rest))
+    (
+        Some(Tee { data: BytesMut::from(read), limit, ended: Box::new(ended) }),
+        Verdict::Streaming(rest),
+    )
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::header::{ACCEPT, RANGE};
 use http::{Method, Request, Response};
-use tower_levee_core::front_end::{Answer, Claim, Key, KeyBuf, Load, Refusal, Tag};
+use tower_levee_core::front_end::{Answer, Key, KeyBuf, Load, RefreshClaim, Refusal, Tag};
 
 use super::body::{CacheBody, Whole};
 use super::exchange::Exchange;
@@ -42,7 +42,7 @@ impl Route {
     #[cold]
     pub(super) fn refresh<S: Clone, B>(
         &self,
-        claim: Claim,
+        claim: RefreshClaim,
         inner: &S,
         request: Request<B>,
         keyed: Keyed<'_>,
@@ -59,7 +59,7 @@ impl Route {
         keyed: Keyed<'_>,
     ) -> Exchange<S, B> {
         let Keyed { key, wishes, content } = keyed;
-        let terms = self.front.terms();
+        let terms = self.front.context();
         log_unlisted(request.headers(), &self.settings, terms);
         let inquiry = Inquiry {
             settings: self.settings.clone(),

@@ -9,7 +9,7 @@ use http::header::{
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, request, response};
 use http_body::Body;
 use tower_levee_core::CachePolicy;
-use tower_levee_core::front_end::{Audience, Key, LoadContext, Terms, Verdict};
+use tower_levee_core::front_end::{Audience, Key, LayerContext, LoadContext, Verdict};
 
 use super::body::{CacheBody, Whole};
 use super::draft::{Draft, Origin, Unstored};
@@ -25,7 +25,7 @@ use super::stored::Stored;
 /// What is known of a request for as long as it is being answered.
 pub(super) struct Inquiry {
     pub settings: Arc<Settings>,
-    pub terms: Arc<Terms>,
+    pub terms: Arc<LayerContext>,
     pub key: Key,
     pub wishes: Wishes,
     pub method: Method,
@@ -58,7 +58,7 @@ impl Inquiry {
         let is_plain_get =
             self.method == Method::GET && !(is_alone && self.headers.contains_key(RANGE));
         let held = context
-            .held
+            .previous
             .as_ref()
             .filter(|_| is_plain_get)
             .and_then(|held| held.value().downcast_ref::<Stored>());
@@ -99,7 +99,7 @@ impl Inquiry {
             Err(Unstored::new(Reason::Failed, head.status, true))
         } else if self.method == Method::HEAD || is_partial && self.wishes.narrowed && !sent.widened
         {
-            Err(Unstored(Reason::Partial, Verdict::Aside))
+            Err(Unstored(Reason::Partial, Verdict::Partial))
         } else if is_partial {
             Err(Unstored::new(Reason::Status, head.status, false))
         } else {

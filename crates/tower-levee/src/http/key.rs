@@ -8,7 +8,7 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
 use smallvec::SmallVec;
-use tower_levee_core::front_end::{KeyBuf, Terms};
+use tower_levee_core::front_end::{KeyBuf, LayerContext};
 
 use super::rules::directives::{Directives, pragma_no_cache};
 use super::rules::field::{members, parameter, split};
@@ -242,10 +242,10 @@ fn demands_reload(headers: &HeaderMap) -> Result<bool, Reason> {
 }
 
 /// Logs the headers that split the cache without anyone having asked for that.
-pub(super) fn log_unlisted(headers: &HeaderMap, settings: &Settings, terms: &Terms) {
+pub(super) fn log_unlisted(headers: &HeaderMap, settings: &Settings, terms: &LayerContext) {
     for name in headers.keys().filter(|name| role(name) == Role::Unlisted && settings.keys_on(name))
     {
-        if terms.notice(name.as_str()) {
+        if terms.count_unlisted_header(name.as_str()) {
             tracing::info!(header = %name, "this request header is part of the cache key; if no response depends on it, call `ignore_header`");
         }
     }

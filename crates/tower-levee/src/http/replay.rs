@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::header::AGE;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response};
-use tower_levee_core::front_end::{Hit, Resident, Source};
+use tower_levee_core::front_end::{Hit, MemoryEntry, Source};
 
 use super::body::Whole;
 use super::label::{self, relabel};
@@ -50,7 +50,7 @@ impl Local {
 
 #[inline]
 pub(super) fn from_memory(
-    resident: &mut Resident<'_>,
+    resident: &mut MemoryEntry<'_>,
     stored: &Stored,
     stale: bool,
     asker: Asker<'_>,
@@ -79,15 +79,20 @@ pub(super) fn from_hit(
     asker: Asker<'_>,
     labels: bool,
 ) -> Response<Whole> {
-    let label = match (hit.source, hit.stale) {
-        (Source::Memory, false) => label::MEMORY_HIT,
+    let label = match (hit.source(), hit.is_stale()) {
+        (Source::Memory | Source::Unconfirmed, false) => label::MEMORY_HIT,
         (Source::Redis, false) => label::REDIS_HIT,
         (Source::Flight, false) => label::COLLAPSED,
-        (Source::Memory | Source::Flight, true) => label::STALE_MEMORY_HIT,
+        (Source::Memory | Source::Unconfirmed | Source::Flight, true) => label::STALE_MEMORY_HIT,
         (Source::Redis, true) => label::STALE_REDIS_HIT,
         (Source::StandIn, _) => label::STAND_IN,
     };
-    labelled(stored, stored.age_after(hit.age()), (labels || hit.stale).then_some(label), asker)
+    labelled(
+        stored,
+        stored.age_after(hit.age()),
+        (labels || hit.is_stale()).then_some(label),
+        asker,
+    )
 }
 
 pub(super) fn labelled(

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use http::{Method, Request, Response};
 use tower::ServiceExt;
-use tower_levee_core::front_end::{Claim, FrontEnd, KeyBuf};
+use tower_levee_core::front_end::{FrontEnd, KeyBuf, RefreshClaim};
 use tower_levee_core::{Cache, CachePolicy};
 
 use super::body::{CacheBody, Whole};
@@ -86,7 +86,7 @@ impl Route {
         };
         if let Some(outer) = inside.as_ref().and_then(|_| request.extensions().get::<Outer>()) {
             if settings.is_handed_outward()
-                && outer.covers(route.front.terms(), key.as_bytes(), wishes.partition)
+                && outer.covers(route.front.context(), key.as_bytes(), wishes.partition)
             {
                 return route.pass_through(inner.clone(), outer.clone(), request, content);
             }
@@ -134,7 +134,7 @@ impl Route {
             reason = reason.name(),
             "the request goes past the cache"
         );
-        self.front.terms().count_bypass(reason as usize);
+        self.front.context().count_bypass(reason as usize);
         if let Some(outer) = request.extensions().get::<Outer>() {
             outer.veto();
         }
@@ -148,7 +148,7 @@ impl Route {
         key: &mut KeyBuf,
         asker: Asker<'_>,
         wishes: Wishes,
-        claim: &mut Option<Claim>,
+        claim: &mut Option<RefreshClaim>,
     ) -> Option<Response<Whole>> {
         if wishes.reload {
             return None;

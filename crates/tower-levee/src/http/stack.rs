@@ -8,7 +8,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tower_levee_core::CachePolicy;
-use tower_levee_core::front_end::{Key, KeyBuf, Terms};
+use tower_levee_core::front_end::{Key, KeyBuf, LayerContext};
 
 use super::settings::Settings;
 
@@ -17,7 +17,7 @@ use super::settings::Settings;
 pub(super) struct Outer(Arc<Load>);
 
 struct Load {
-    terms: Arc<Terms>,
+    terms: Arc<LayerContext>,
     settings: Arc<Settings>,
     key: Key,
     /// The length of the key's partition.
@@ -36,7 +36,7 @@ pub(super) struct Handed {
 
 impl Outer {
     pub fn new(
-        terms: Arc<Terms>,
+        terms: Arc<LayerContext>,
         settings: Arc<Settings>,
         key: Key,
         partition: usize,
@@ -50,7 +50,7 @@ impl Outer {
     }
 
     /// Whether the outer entry is as narrow as the one that an inner layer would keep under `key`.
-    pub fn covers(&self, terms: &Terms, key: &[u8], partition: usize) -> bool {
+    pub fn covers(&self, terms: &LayerContext, key: &[u8], partition: usize) -> bool {
         let (outer, inner) =
             (self.0.key.as_bytes().split_at(self.0.partition), key.split_at(partition));
         self.0.terms.same_cache(terms)
@@ -68,7 +68,7 @@ impl Outer {
         (KeyBuf::from(&[prefix, key].concat()[..]), prefix.len() + partition)
     }
 
-    pub fn has_slot_in(&self, terms: &Terms) -> bool {
+    pub fn has_slot_in(&self, terms: &LayerContext) -> bool {
         self.0.has_slot && self.0.terms.same_cache(terms)
     }
 

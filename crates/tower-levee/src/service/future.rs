@@ -6,9 +6,8 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 use tower::Service;
 use tower::util::Oneshot;
+use tower_levee_core::front_end::Lookup;
 use tower_levee_core::{Cached, LoadError};
-
-use crate::BoxFuture;
 
 type Output<T, E> = Result<Cached<T>, LoadError<E>>;
 
@@ -26,19 +25,14 @@ pin_project! {
 pin_project! {
     #[project = KindProj]
     enum Kind<F, T, E> {
-        Hit { value: Option<Cached<T>> },
-        Miss { future: BoxFuture<Output<T, E>> },
+        Lookup { #[pin] future: Lookup<T, E> },
         Bypass { #[pin] future: F },
     }
 }
 
 impl<S: Service<Request>, Request> ResponseFuture<S, Request> {
-    pub(super) fn hit(value: Cached<S::Response>) -> Self {
-        Self { kind: Kind::Hit { value: Some(value) } }
-    }
-
-    pub(super) fn miss(future: BoxFuture<Output<S::Response, S::Error>>) -> Self {
-        Self { kind: Kind::Miss { future } }
+    pub(super) fn lookup(future: Lookup<S::Response, S::Error>) -> Self {
+        Self { kind: Kind::Lookup { future } }
     }
 
     pub(super) fn bypass(future: Oneshot<S, Request>) -> Self {
@@ -51,10 +45,7 @@ impl<S: Service<Request>, Request> Future for ResponseFuture<S, Request> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().kind.project() {
-            KindProj::Hit { value } => {
-                Poll::Ready(Ok(value.take().expect("polled after completion")))
-            }
-            KindProj::Miss { future } => future.as_mut().poll(cx),
+            KindProj::Lookup { future } => future.poll(cx),
             KindProj::Bypass { future } => {
                 future.poll(cx).map(|result| Ok(Arc::new(result?).into()))
             }

@@ -53,13 +53,7 @@ where
             let (policy, inner) = (settings.policy.clone(), inner.clone());
             (move |value: &T| policy(value).or(&defaults), move || inner.oneshot(request))
         };
-        match settings.values.peek(&key, work) {
-            Ok(value) => ResponseFuture::hit(value),
-            Err(work) => {
-                let (policy, load) = work();
-                ResponseFuture::miss(settings.values.fetch(&key, policy, load))
-            }
-        }
+        ResponseFuture::lookup(settings.values.look_up(&key, work))
     }
 }
 

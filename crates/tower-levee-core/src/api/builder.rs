@@ -1,0 +1,236 @@
+//! Choosing and checking the settings of an instance.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{BuildError, Cache};
+use crate::config::Config;
+use crate::instance::Instance;
+use crate::remote::Connector;
+use crate::remote::redis::{Endpoint, FredBuilder, RedisConnector, RedisTls};
+use crate::runtime::Clock;
+use crate::telemetry::Telemetry;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
+const SHORTEST_LEASE: Duration = Duration::from_millis(10);
+const LEAST_MEMORY: u64 = 16 << 10;
+
+/// The settings of a [`Cache`]. Each method gives its default.
+#[derive(Clone)]
+#[must_use]
+pub struct CacheBuilder {
+    config: Config,
+    max_entry_size: Option<usize>,
+    url: Option<String>,
+    fred: Option<Box<FredBuilder>>,
+    tls: Option<RedisTls>,
+}
+
+impl CacheBuilder {
+    pub(super) fn new(namespace: String) -> Self {
+        Self {
+            config: Config::new(namespace),
+            max_entry_size: None,
+            url: None,
+            fred: None,
+            tls: None,
+        }
+    }
+
+    /// The Redis behind the memory tier. Without one the cache is memory only.
+    ///
+    /// - `redis://user:password@host:6379/0`
+    /// - `redis-sentinel://host:26379?sentinelServiceName=name&node=other:26379`
+    /// - `redis-cluster://host:6379?node=other:6379`
+    ///
+    /// `rediss` in place of `redis` means TLS, which needs the `tls` feature. `valkey` and
+    /// `valkeys` mean the same as `redis` and `rediss`.
+    pub fn redis(mut self, url: impl Into<String>) -> Self {
+        self.url = Some(url.into());
+        self
+    }
+
+    /// The Redis behind the memory tier, as a fred configuration in place of a URL.
+    ///
+    /// Its `Config` and `ConnectionConfig` are used. The cache sets the protocol version and all
+    /// that concerns timeouts, retries, redirections, buffering and reconnection.
+    pub fn redis_config(mut self, config: FredBuilder) -> Self {
+        self.fred = Some(Box::new(config));
+        self
+    }
+
+    /// A private CA or a client certificate for Redis.
+    #[cfg(feature = "tls")]
+    pub fn redis_tls(mut self, tls: RedisTls) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
+    /// How long a command may take. After one failure a request waits on Redis no more. 250 ms.
+    pub fn redis_timeout(mut self, timeout: Duration) -> Self {
+        self.config.redis_timeout = timeout;
+        self
+    }
+
+    /// How often the instance checks that it hears the bus. 500 ms.
+    pub fn heartbeat(mut self, interval: Duration) -> Self {
+        self.config.heartbeat = interval;
+        self
+    }
+
+    /// How long a lease lasts if its holder stops renewing it, which is how long a dead instance
+    /// holds up a key. 1.5 s.
+    pub fn lease(mut self, length: Duration) -> Self {
+        self.config.lease = length;
+        self
+    }
+
+    /// The budget of the memory tier in bytes, with its bookkeeping. 64 MiB.
+    pub fn memory_capacity(mut self, bytes: u64) -> Self {
+        self.config.memory_capacity = bytes;
+        self
+    }
+
+    /// How long a copy in memory is served before Redis has to confirm it, which bounds how far
+    /// an instance that is cut off falls behind. 3 s with Redis, and the entry's life without.
+    pub fn memory_ttl(mut self, ttl: Duration) -> Self {
+        self.config.memory_ttl = Some(ttl);
+        self
+    }
+
+    /// The largest body or encoded value that is stored, in bytes. 2 MiB, or half the memory
+    /// capacity if that is less.
+    pub fn max_entry_size(mut self, bytes: usize) -> Self {
+        self.max_entry_size = Some(bytes);
+        self
+    }
+
+    /// The largest share of a configured TTL that is taken off at random, so that entries loaded
+    /// together do not expire together. From 0 to below 1; 0.1.
+    pub fn jitter(mut self, share: f64) -> Self {
+        self.config.jitter = share;
+        self
+    }
+
+    /// XFetch's β: above 1, hot entries are refreshed earlier. 1.
+    pub fn xfetch_beta(mut self, beta: f64) -> Self {
+        self.config.beta = beta;
+        self
+    }
+
+    /// How long requests wait for another request's load. 30 s.
+    pub fn load_timeout(mut self, timeout: Duration) -> Self {
+        self.config.load_timeout = timeout;
+        self
+    }
+
+    /// The origin limit: the most loads that this instance runs at once. 256.
+    pub fn max_loads(mut self, loads: usize) -> Self {
+        self.config.max_loads = loads;
+        self
+    }
+
+    /// How long a load waits at the origin limit before its requests are turned away. 1 s.
+    pub fn origin_wait(mut self, wait: Duration) -> Self {
+        self.config.origin_wait = wait;
+        self
+    }
+
+    /// A clock that a test can move.
+    pub fn clock(mut self, clock: Clock) -> Self {
+        self.config.clock = clock;
+        self
+    }
+
+    /// Checks the settings and starts the instance. It never waits for Redis.
+    ///
+    /// Outside a tokio runtime, the instance starts with its first use inside one. It belongs to
+    /// that runtime: if it outlives it, it goes on as after [`Cache::shutdown`].
+    ///
+    /// # Errors
+    ///
+    /// A setting is malformed, out of range or at odds with another.
+    pub fn build(self) -> Result<Cache, BuildError> {
+        let endpoint = self.endpoint()?;
+        let config = Arc::new(self.into_config(endpoint.is_some())?);
+        let telemetry = Arc::new(Telemetry::new(&config.namespace));
+        let connector = endpoint.map(|endpoint| -> Box<dyn Connector> {
+            Box::new(RedisConnector::new(endpoint, config.clone(), telemetry.clone()))
+        });
+        Ok(Cache::new(Instance::new(config, telemetry, connector)))
+    }
+
+    pub(crate) fn into_config(self, has_redis: bool) -> Result<Config, BuildError> {
+        let mut config = self.config;
+        let half_capacity = usize::try_from(config.memory_capacity / 2).unwrap_or(usize::MAX);
+        config.max_entry_size =
+            self.max_entry_size.unwrap_or(config.max_entry_size.min(half_capacity));
+        if has_redis {
+            config.memory_ttl.get_or_insert(Config::MEMORY_TTL_WITH_REDIS);
+        }
+        check(&config)?;
+        Ok(config)
+    }
+
+    pub(crate) fn endpoint(&self) -> Result<Option<Endpoint>, BuildError> {
+        match (&self.url, &self.fred, self.tls.as_ref()) {
+            (Some(url), None, tls) => Endpoint::from_url(url, tls).map(Some),
+            (None, Some(fred), tls) => Endpoint::from_fred(fred, tls).map(Some),
+            (Some(_), Some(_), _) => {
+                Err(BuildError::new("redis_config", "`redis` is set too; use one of them"))
+            }
+            (None, None, Some(_)) => {
+                Err(BuildError::new("redis_tls", "there is no Redis; set `redis`"))
+            }
+            (None, None, None) => Ok(None),
+        }
+    }
+}
+
+fn check(config: &Config) -> Result<(), BuildError> {
+    let require = |holds: bool, setting, problem: &str| {
+        if holds { Ok(()) } else { Err(BuildError::new(setting, problem)) }
+    };
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte);
+    let namespace_is_plain =
+        (1..=64).contains(&config.namespace.len()) && config.namespace.bytes().all(is_plain);
+    require(namespace_is_plain, "namespace", "must be 1 to 64 letters, digits or `_ - . :`")?;
+
+    let is_enough = config.memory_capacity >= LEAST_MEMORY;
+    require(is_enough, "memory_capacity", "must be at least 16 KiB; it is in bytes")?;
+    let is_sensible = (1..=256 << 20).contains(&config.max_entry_size);
+    require(is_sensible, "max_entry_size", "must be from 1 byte to 256 MiB")?;
+    let fits = config.max_entry_size as u64 <= config.memory_capacity / 2;
+    require(fits, "max_entry_size", "must be at most half of `memory_capacity`")?;
+    require(
+        (1..=1 << 24).contains(&config.max_loads),
+        "max_loads",
+        "must be from 1 to 16,777,216",
+    )?;
+    require((0.0..1.0).contains(&config.jitter), "jitter", "must be from 0 to below 1")?;
+    require((0.0..=1000.0).contains(&config.beta), "xfetch_beta", "must be from 0 to 1000")?;
+    require(config.lease >= SHORTEST_LEASE, "lease", "must be at least 10 ms")?;
+    require(config.origin_wait <= LONGEST_WAIT, "origin_wait", "must be at most a year")?;
+    for (setting, duration) in [
+        ("memory_ttl", config.memory_ttl.unwrap_or(LONGEST_WAIT)),
+        ("lease", config.lease),
+        ("load_timeout", config.load_timeout),
+        ("redis_timeout", config.redis_timeout),
+        ("heartbeat", config.heartbeat),
+    ] {
+        let is_in_range = !duration.is_zero() && duration <= LONGEST_WAIT;
+        require(is_in_range, setting, "must be above zero and at most a year")?;
+    }
+    Ok(())
+}
+
+impl fmt::Debug for CacheBuilder {
+    // The URL and fred's configuration hold passwords.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheBuilder")
+            .field("namespace", &self.config.namespace)
+            .field("has_redis", &(self.url.is_some() || self.fred.is_some()))
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,281 @@
+//! The handle that a program holds.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::typed::{self, ValueName};
+use super::{CacheBuilder, CachePolicy, Cached, InvalidateError, LoadError, SetError, TypedCache};
+use crate::instance::Instance;
+use crate::model::Tag;
+use crate::pipeline::Pipeline;
+use crate::telemetry::{Health, Meter, Stats};
+
+/// The name under which the cache's own `get_or_load` keeps and counts its values.
+const VALUES: &str = "values";
+
+/// One instance of a cache: a memory tier, and Redis behind it if there is one.
+///
+/// Clones are cheap and share everything. When the last clone and the last layer are dropped, the
+/// instance gives stores under way a second to finish, then ends its tasks and connections.
+///
+/// ```
+/// # use tower_levee_core::Cache;
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use std::time::Duration;
+///
+/// let cache = Cache::builder("shop").build()?;
+/// cache.set("greeting", Duration::from_secs(60), String::from("hello")).await?;
+/// assert!(cache.get::<String>("greeting").await.is_some());
+///
+/// cache.invalidate_key("greeting").await?;
+/// assert!(cache.get::<String>("greeting").await.is_none());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Cache {
+    instance: Arc<Instance>,
+    /// The instance's own, one pointer closer to a hit.
+    pipeline: Arc<Pipeline>,
+    values_meter: Arc<OnceLock<Arc<Meter>>>,
+}
+
+impl Cache {
+    /// Starts to build an instance. All instances with the same `namespace` and Redis are one
+    /// fleet. A namespace is up to 64 letters, digits and `_ - . :`.
+    pub fn builder(namespace: impl Into<String>) -> CacheBuilder {
+        CacheBuilder::new(namespace.into())
+    }
+
+    pub(crate) fn new(instance: Instance) -> Self {
+        if tokio::runtime::Handle::try_current().is_ok() {
+            instance.started();
+        }
+        let pipeline = instance.pipeline().clone();
+        Self { instance: Arc::new(instance), pipeline, values_meter: Arc::default() }
+    }
+
+    pub(crate) fn instance(&self) -> &Arc<Instance> {
+        &self.instance
+    }
+
+    #[inline]
+    pub(crate) fn pipeline(&self) -> &Arc<Pipeline> {
+        &self.pipeline
+    }
+
+    /// The value under `key`, which `load` makes once for the whole fleet if there is none.
+    ///
+    /// `policy` is a TTL, or a [`CachePolicy`] with tags and stale windows. `load` runs in a task
+    /// of its own, and a hit near the end of the value's life runs it in the background, so it
+    /// must own what it uses. For a version, a codec or validation, see [`TypedCache`].
+    ///
+    /// ```
+    /// # use tower_levee_core::Cache;
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use std::{io, time::Duration};
+    ///
+    /// let cache = Cache::builder("shop").build()?;
+    /// let minute = Duration::from_secs(60);
+    ///
+    /// let first = cache.get_or_load("answer", minute, || async { io::Result::Ok(42) }).await?;
+    /// let again = cache.get_or_load("answer", minute, || async { io::Result::Ok(0) }).await?;
+    /// assert_eq!((*first, *again), (42, 42));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The load failed, timed out or found the origin limit reached, and no stale value may stand
+    /// in. Trouble with Redis is never an error.
+    ///
+    /// # Panics
+    ///
+    /// A panic in `load` reaches the caller who gave it. Others get an error.
+    pub async fn get_or_load<T, E, F, Fut>(
+        &self,
+        key: impl AsRef<str>,
+        policy: impl Into<CachePolicy>,
+        load: F,
+    ) -> Result<Cached<T>, LoadError<E>>
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+        E: Send + Sync + 'static,
+        F: FnOnce() -> Fut + Send + 'static,
+        Fut: Future<Output = Result<T, E>> + Send,
+    {
+        let policy = policy.into();
+        self.get_or_load_with(key, |_: &T| policy, load).await
+    }
+
+    /// Like [`get_or_load`](Self::get_or_load), with a policy that is decided from the loaded value.
+    ///
+    /// ```
+    /// # use tower_levee_core::{Cache, CachePolicy};
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use std::{io, time::Duration};
+    ///
+    /// let cache = Cache::builder("shop").build()?;
+    /// let policy = |ids: &Vec<u32>| {
+    ///     CachePolicy::new().ttl(Duration::from_secs(60)).tags(ids.iter().map(|id| format!("product:{id}")))
+    /// };
+    /// cache.get_or_load_with("featured", policy, || async { io::Result::Ok(vec![7, 9]) }).await?;
+    ///
+    /// cache.invalidate_tag("product:9").await?;
+    /// assert!(cache.get::<Vec<u32>>("featured").await.is_none());
+    /// # Ok(()) }
+    /// ```
+    pub async fn get_or_load_with<T, E, P, F, Fut>(
+        &self,
+        key: impl AsRef<str>,
+        policy: P,
+        load: F,
+    ) -> Result<Cached<T>, LoadError<E>>
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+        E: Send + Sync + 'static,
+        P: FnOnce(&T) -> CachePolicy + Send + 'static,
+        F: FnOnce() -> Fut + Send + 'static,
+        Fut: Future<Output = Result<T, E>> + Send,
+    {
+        // A hit builds no `TypedCache`, which would allocate.
+        let meter = self.values_meter.get_or_init(|| typed::meter(self, VALUES));
+        let name = ValueName { name: VALUES, version: 0, key: key.as_ref() };
+        typed::look_up(self, meter, name, || self.values(), || (policy, load)).await
+    }
+
+    /// The value of this type under `key`, if either tier has one. This never loads or refreshes.
+    pub async fn get<T>(&self, key: impl AsRef<str>) -> Option<Cached<T>>
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        self.values().get(key).await
+    }
+
+    /// Invalidates `key` across the fleet and stores `value` under it, with jitter on its TTL.
+    ///
+    /// # Errors
+    ///
+    /// The value or its policy cannot be stored, or Redis cannot be reached.
+    pub async fn set<T>(
+        &self,
+        key: impl AsRef<str>,
+        policy: impl Into<CachePolicy>,
+        value: T,
+    ) -> Result<(), SetError>
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        self.values().set(key, policy, value).await
+    }
+
+    fn values<T: Serialize + DeserializeOwned + Send + Sync + 'static>(&self) -> TypedCache<T> {
+        TypedCache::new(self, VALUES)
+    }
+
+    /// Invalidates every entry with this tag, in the whole fleet.
+    ///
+    /// Once this returns `Ok`, nothing loaded before the call is served again from Redis or by
+    /// this instance, and other instances follow in milliseconds. Call it after the write has
+    /// committed. It takes effect even if the future is dropped after its first poll.
+    ///
+    /// # Errors
+    ///
+    /// If Redis cannot be reached, the invalidation holds on this instance and is queued. It is
+    /// sent before this instance reads Redis again.
+    pub async fn invalidate_tag(&self, tag: impl AsRef<str>) -> Result<(), InvalidateError> {
+        self.invalidate_tags([tag]).await
+    }
+
+    /// Like [`invalidate_tag`](Self::invalidate_tag), for several tags in one announcement.
+    pub async fn invalidate_tags(
+        &self,
+        tags: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<(), InvalidateError> {
+        let tags = tags.into_iter().map(|tag| Tag::named(tag.as_ref())).collect();
+        self.instance.purge(tags).await
+    }
+
+    /// Like [`invalidate_tag`](Self::invalidate_tag), for every host, query and variant of an HTTP
+    /// path, or every call of a gRPC method. Percent-encoding does not matter. A path is not a
+    /// prefix: `/products` leaves `/products/1` alone.
+    pub async fn invalidate_path(&self, path: impl AsRef<str>) -> Result<(), InvalidateError> {
+        self.instance.purge(vec![Tag::path(path.as_ref())]).await
+    }
+
+    /// Like [`invalidate_tag`](Self::invalidate_tag), for the values of every type that
+    /// [`get_or_load`](Self::get_or_load) and [`set`](Self::set) keep under this key.
+    pub async fn invalidate_key(&self, key: impl AsRef<str>) -> Result<(), InvalidateError> {
+        self.invalidate_key_in(VALUES, key).await
+    }
+
+    /// Like [`invalidate_key`](Self::invalidate_key), for the `CacheLayer` or
+    /// [`TypedCache`](crate::TypedCache) with this name.
+    pub async fn invalidate_key_in(
+        &self,
+        name: &str,
+        key: impl AsRef<str>,
+    ) -> Result<(), InvalidateError> {
+        self.instance.purge(vec![Tag::key(name, key.as_ref())]).await
+    }
+
+    /// Like [`invalidate_tag`](Self::invalidate_tag), for the whole namespace. The entries keep
+    /// their memory in Redis until they expire.
+    pub async fn clear(&self) -> Result<(), InvalidateError> {
+        self.instance.purge(vec![Tag::NAMESPACE]).await
+    }
+
+    /// Waits until the instance is connected to Redis, however long that takes. It returns at once
+    /// without Redis or after [`shutdown`](Self::shutdown). Requests never need this.
+    pub async fn ready(&self) {
+        self.instance.started().parts().link.ready().await;
+    }
+
+    /// Waits until no load, refresh or store is running. Callers have their answers before an
+    /// entry is in Redis, so a test that looks there calls this first.
+    pub async fn settle(&self) {
+        self.instance.settle().await;
+    }
+
+    /// Leaves the fleet within `deadline`: lets loads finish and store, releases the leases of
+    /// those that take too long, sends queued invalidations and closes the connections.
+    ///
+    /// The instance then goes on as one that is cut off from Redis, without background refreshes.
+    ///
+    /// # Errors
+    ///
+    /// Invalidations were still queued at the deadline, and are lost to the fleet.
+    pub async fn shutdown(&self, deadline: Duration) -> Result<(), InvalidateError> {
+        self.instance.shutdown(deadline).await
+    }
+
+    /// The state of the connection, the breaker, the bus and the queue of invalidations.
+    pub fn health(&self) -> Health {
+        self.pipeline.parts().health()
+    }
+
+    /// What the instance has done since it was built.
+    pub fn stats(&self) -> Stats {
+        self.pipeline.parts().stats()
+    }
+
+    /// Hands the counts to the `metrics` recorder now, as happens each second anyway.
+    #[cfg(feature = "metrics")]
+    pub fn publish_metrics(&self) {
+        self.pipeline.parts().publish_metrics();
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache")
+            .field("namespace", &self.pipeline.parts().config.namespace)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,18 @@
+//! What a program, or a layer, calls.
+
+mod builder;
+mod cache;
+mod error;
+pub mod front_end;
+mod policy;
+#[cfg(feature = "settings")]
+mod settings;
+mod typed;
+
+pub use self::builder::CacheBuilder;
+pub use self::cache::Cache;
+pub use self::error::{BuildError, InvalidateError};
+pub use self::policy::CachePolicy;
+#[cfg(feature = "settings")]
+pub use self::settings::Settings;
+pub use self::typed::{BoxError, Cached, Codec, LoadError, MessagePack, SetError, TypedCache};

@@ -1,0 +1,227 @@
+//! The values of one type under one name.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::cached::Cached;
+use super::codec::{Codec, MessagePack};
+use super::error::{LoadError, SetError};
+use super::load::{Encoder, Reason, meter};
+use super::lookup::{Lookup, ValueName, look_up};
+use crate::api::{Cache, CachePolicy, InvalidateError};
+use crate::front_end::{AnyValue, FrontEnd};
+
+type Validate<T> = Arc<dyn Fn(&T) -> bool + Send + Sync>;
+
+/// The values of one type under one name, with their own codec, version and validation.
+///
+/// [`Cache::get_or_load`] is this with the defaults. Keep one in your state: clones are cheap.
+/// The name of `T` is part of each key, so values of two types never mix, and renaming or moving
+/// the type makes its entries misses.
+///
+/// ```
+/// # use tower_levee_core::{Cache, TypedCache};
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use std::{convert::Infallible, time::Duration};
+///
+/// let cache = Cache::builder("shop").build()?;
+/// let stock = TypedCache::<i64>::new(&cache, "stock").version(2).validate(|count| *count >= 0);
+///
+/// let count = || async { Ok::<_, Infallible>(7) };
+/// assert_eq!(*stock.get_or_load("sku-1", Duration::from_secs(60), count).await?, 7);
+/// # Ok(()) }
+/// ```
+pub struct TypedCache<T> {
+    front_end: FrontEnd,
+    name: Arc<str>,
+    version: u32,
+    codec: Arc<dyn Codec<T>>,
+    validate: Validate<T>,
+}
+
+impl<T: Send + Sync + 'static> TypedCache<T> {
+    /// `name` keeps these keys apart from others, and labels their statistics.
+    pub fn new(cache: &Cache, name: &str) -> Self
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        Self::with_codec(cache, name, MessagePack)
+    }
+
+    /// Like [`new`](Self::new), with another codec. `T` need not use serde.
+    pub fn with_codec(cache: &Cache, name: &str, codec: impl Codec<T>) -> Self {
+        Self::from_parts(cache, name.into(), 0, Arc::new(codec), Arc::new(|_| true))
+    }
+
+    /// Retires the entries of every other version. Raise it when the meaning of a value changes
+    /// but its shape does not. Invalidation reaches all versions.
+    #[must_use]
+    pub fn version(self, version: u32) -> Self {
+        Self { version, ..self }
+    }
+
+    /// Makes a miss of each value from Redis for which `validate` is false.
+    #[must_use]
+    pub fn validate(self, validate: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+        Self::from_parts(
+            self.front_end.cache(),
+            self.name,
+            self.version,
+            self.codec,
+            Arc::new(validate),
+        )
+    }
+
+    fn from_parts(
+        cache: &Cache,
+        name: Arc<str>,
+        version: u32,
+        codec: Arc<dyn Codec<T>>,
+        validate: Validate<T>,
+    ) -> Self {
+        let (decoder, accepts) = (codec.clone(), validate.clone());
+        let meter = meter(cache, &name);
+        let decode = move |bytes: &[u8]| {
+            let reason = match decoder.decode(bytes) {
+                Ok(value) if accepts(&value) => {
+                    return Some((Arc::new(value) as AnyValue, bytes.len()));
+                }
+                Ok(_) => Reason::Invalid,
+                // The error is not logged, because it may quote the value.
+                Err(_) => Reason::Decoding,
+            };
+            tracing::debug!(reason = reason.name(), "a value from Redis is a miss");
+            meter.count_reason(reason as usize);
+            None
+        };
+        Self {
+            front_end: FrontEnd::new(cache, &name, Reason::NAMES, Arc::new(decode)),
+            name,
+            version,
+            codec,
+            validate,
+        }
+    }
+
+    /// See [`Cache::get_or_load`].
+    pub async fn get_or_load<E, F, Fut>(
+        &self,
+        key: impl AsRef<str>,
+        policy: impl Into<CachePolicy>,
+        load: F,
+    ) -> Result<Cached<T>, LoadError<E>>
+    where
+        E: Send + Sync + 'static,
+        F: FnOnce() -> Fut + Send + 'static,
+        Fut: Future<Output = Result<T, E>> + Send,
+    {
+        let policy = policy.into();
+        self.get_or_load_with(key, |_| policy, load).await
+    }
+
+    /// See [`Cache::get_or_load_with`].
+    pub async fn get_or_load_with<E, P, F, Fut>(
+        &self,
+        key: impl AsRef<str>,
+        policy: P,
+        load: F,
+    ) -> Result<Cached<T>, LoadError<E>>
+    where
+        E: Send + Sync + 'static,
+        P: FnOnce(&T) -> CachePolicy + Send + 'static,
+        F: FnOnce() -> Fut + Send + 'static,
+        Fut: Future<Output = Result<T, E>> + Send,
+    {
+        self.look_up(key.as_ref(), || (policy, load)).await
+    }
+
+    /// See [`Cache::get`].
+    pub async fn get(&self, key: impl AsRef<str>) -> Option<Cached<T>> {
+        let hit = self.front_end.get(self.name_of(key.as_ref()).to_key::<T>()).await?;
+        Cached::downcast(hit.value(), hit.is_stale())
+    }
+
+    /// See [`Cache::set`].
+    pub async fn set(
+        &self,
+        key: impl AsRef<str>,
+        policy: impl Into<CachePolicy>,
+        value: T,
+    ) -> Result<(), SetError> {
+        let key = self.name_of(key.as_ref()).to_key::<T>();
+        let (verdict, reason) = self.encoder().verdict(&Arc::new(value), &policy.into());
+        let purged = self.front_end.invalidate(vec![key.subject()]).await;
+        let is_shared = self.front_end.cache().pipeline().set(&key, verdict).await;
+        purged.map_err(SetError::fleet)?;
+        match reason {
+            Some(reason) => Err(SetError::value(reason.name())),
+            None if is_shared => Ok(()),
+            None => Err(SetError::value("Redis refused it, or a purge overtook it")),
+        }
+    }
+
+    /// See [`Cache::invalidate_key`].
+    pub async fn invalidate(&self, key: impl AsRef<str>) -> Result<(), InvalidateError> {
+        self.front_end.cache().invalidate_key_in(&self.name, key).await
+    }
+
+    /// Like [`get_or_load_with`](Self::get_or_load_with), for a service: the future borrows nothing,
+    /// and `work`, which gives the policy and the load, is called only if they are needed.
+    #[doc(hidden)]
+    #[inline]
+    pub fn look_up<E, P, F, Fut>(&self, key: &str, work: impl FnOnce() -> (P, F)) -> Lookup<T, E>
+    where
+        E: Send + Sync + 'static,
+        P: FnOnce(&T) -> CachePolicy + Send + 'static,
+        F: FnOnce() -> Fut + Send + 'static,
+        Fut: Future<Output = Result<T, E>> + Send,
+    {
+        let (cache, meter) = (self.front_end.cache(), self.front_end.context().meter());
+        look_up(cache, meter, self.name_of(key), || self, work)
+    }
+
+    /// Counts a request that has no key.
+    #[doc(hidden)]
+    pub fn count_declined(&self) {
+        self.front_end.context().count_bypass(Reason::Declined as usize);
+    }
+
+    pub(super) fn front_end(&self) -> &FrontEnd {
+        &self.front_end
+    }
+
+    pub(super) fn encoder(&self) -> Encoder<T> {
+        Encoder::new(self.front_end.context().clone(), self.codec.clone())
+    }
+
+    #[inline]
+    fn name_of<'a>(&'a self, key: &'a str) -> ValueName<'a> {
+        ValueName { name: &self.name, version: self.version, key }
+    }
+}
+
+impl<T> Clone for TypedCache<T> {
+    fn clone(&self) -> Self {
+        let Self { front_end, name, version, codec, validate } = self;
+        Self {
+            front_end: front_end.clone(),
+            name: name.clone(),
+            version: *version,
+            codec: codec.clone(),
+            validate: validate.clone(),
+        }
+    }
+}
+
+impl<T> fmt::Debug for TypedCache<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TypedCache")
+            .field("name", &self.name)
+            .field("version", &self.version)
+            .finish_non_exhaustive()
+    }
+}

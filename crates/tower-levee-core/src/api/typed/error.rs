@@ -1,0 +1,162 @@
+//! Why a caller has no typed value.
+
+use std::any::Any;
+use std::error::Error;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use super::codec::BoxError;
+use crate::api::InvalidateError;
+use crate::load::Refusal;
+
+/// Why there is no value: the load failed with `E`, or the cache gave up on it.
+///
+/// `E` need not implement [`Error`], since boxed errors do not. So [`source`](Error::source) is the
+/// load's error itself only for a [`BoxError`] or an [`io::Error`], and otherwise an error with its
+/// text. [`inner`](Self::inner) gives any `E` with its type.
+pub struct LoadError<E>(Kind<E>);
+
+#[derive(Debug)]
+enum Kind<E> {
+    Inner(Cause<E>),
+    Overloaded,
+    TimedOut,
+    Panicked,
+}
+
+impl<E> LoadError<E> {
+    /// The load's own error, which every caller who waited for that load shares.
+    pub fn inner(&self) -> Option<&Arc<E>> {
+        match &self.0 {
+            Kind::Inner(cause) => Some(&cause.0),
+            _ => None,
+        }
+    }
+
+    /// Whether the origin limit was reached, and no slot came free in time.
+    pub fn is_overloaded(&self) -> bool {
+        matches!(self.0, Kind::Overloaded)
+    }
+
+    /// Whether the load that this caller waited for passed the load timeout.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self.0, Kind::TimedOut)
+    }
+
+    pub(super) fn of(refusal: Refusal) -> Self
+    where
+        E: Send + Sync + 'static,
+    {
+        match refusal {
+            Refusal::Overloaded => Self(Kind::Overloaded),
+            Refusal::TimedOut => Self(Kind::TimedOut),
+            Refusal::Failed(shared) => shared
+                .and_then(|shared| shared.downcast_ref::<Self>().cloned())
+                .unwrap_or(Self(Kind::Panicked)),
+        }
+    }
+}
+
+impl<E> From<E> for LoadError<E> {
+    fn from(error: E) -> Self {
+        Self(Kind::Inner(Cause(Arc::new(error))))
+    }
+}
+
+impl<E> Clone for LoadError<E> {
+    fn clone(&self) -> Self {
+        Self(match &self.0 {
+            Kind::Inner(cause) => Kind::Inner(Cause(cause.0.clone())),
+            Kind::Overloaded => Kind::Overloaded,
+            Kind::TimedOut => Kind::TimedOut,
+            Kind::Panicked => Kind::Panicked,
+        })
+    }
+}
+
+impl<E: fmt::Debug> fmt::Debug for LoadError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<E: fmt::Display> fmt::Display for LoadError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Kind::Inner(cause) => cause.fmt(f),
+            Kind::Overloaded => f.write_str("the cache's origin limit is reached"),
+            Kind::TimedOut => f.write_str("the load timed out"),
+            Kind::Panicked => f.write_str("the load panicked"),
+        }
+    }
+}
+
+impl<E: fmt::Debug + fmt::Display + 'static> Error for LoadError<E> {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        let Kind::Inner(cause) = &self.0 else { return None };
+        let error: &dyn Any = &*cause.0;
+        match (error.downcast_ref::<BoxError>(), error.downcast_ref::<io::Error>()) {
+            (Some(boxed), _) => Some(&**boxed),
+            (_, Some(io)) => Some(io),
+            _ => Some(cause),
+        }
+    }
+}
+
+/// A load's error, as an [`Error`] whatever its type.
+struct Cause<E>(Arc<E>);
+
+impl<E: fmt::Debug> fmt::Debug for Cause<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<E: fmt::Display> fmt::Display for Cause<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<E: fmt::Debug + fmt::Display> Error for Cause<E> {}
+
+/// Why a value was not set for the whole fleet.
+#[derive(Clone, Debug)]
+pub struct SetError(SetFailure);
+
+#[derive(Clone, Debug)]
+enum SetFailure {
+    /// The value cannot be stored, for this reason.
+    Value(&'static str),
+    Fleet(InvalidateError),
+}
+
+impl SetError {
+    pub(super) fn value(reason: &'static str) -> Self {
+        Self(SetFailure::Value(reason))
+    }
+
+    pub(super) fn fleet(error: InvalidateError) -> Self {
+        Self(SetFailure::Fleet(error))
+    }
+
+    /// Whether Redis could not be reached. This instance then has the new value, and the fleet
+    /// loses the old one when Redis is back.
+    pub fn is_queued(&self) -> bool {
+        matches!(&self.0, SetFailure::Fleet(error) if error.is_queued())
+    }
+}
+
+impl fmt::Display for SetError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            SetFailure::Value(reason) => write!(
+                f,
+                "the old value is invalidated, but the new one cannot be stored: {reason}"
+            ),
+            SetFailure::Fleet(error) => error.fmt(f),
+        }
+    }
+}
+
+impl Error for SetError {}

@@ -1,0 +1,120 @@
+//! A typed request's way: a hit in memory, or else the engine.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+
+use super::cache::TypedCache;
+use super::cached::Cached;
+use super::error::LoadError;
+use super::load::{Reason, TypedLoad};
+use crate::api::{Cache, CachePolicy};
+use crate::front_end::{Answer, Key, KeyBuf, Refusal, Tag};
+use crate::load::run_uncached;
+use crate::telemetry::Meter;
+
+/// All that is in a value's key besides its type.
+#[derive(Clone, Copy)]
+pub(in crate::api) struct ValueName<'a> {
+    pub name: &'a str,
+    pub version: u32,
+    pub key: &'a str,
+}
+
+impl ValueName<'_> {
+    #[inline]
+    fn write<T>(self, buf: &mut KeyBuf) {
+        buf.mark(b'v');
+        buf.field(self.name.as_bytes());
+        buf.field(&self.version.to_le_bytes());
+        buf.field(std::any::type_name::<T>().as_bytes());
+        buf.field(self.key.as_bytes());
+    }
+
+    pub(super) fn to_key<T>(self) -> Key {
+        let mut buf = KeyBuf::new();
+        self.write::<T>(&mut buf);
+        Key::new(buf.as_bytes(), Tag::key(self.name, self.key))
+    }
+}
+
+/// The future of a typed value. That of a memory hit is ready, and has allocated nothing.
+pub struct Lookup<T, E>(State<T, E>);
+
+enum State<T, E> {
+    Hit(Option<Cached<T>>),
+    Miss(BoxFuture<'static, Result<Cached<T>, LoadError<E>>>),
+}
+
+/// `values` and `work`, which gives the policy and the load, are called only for a miss or a refresh.
+#[inline]
+pub(in crate::api) fn look_up<T, E, V, P, F, Fut>(
+    cache: &Cache,
+    meter: &Meter,
+    name: ValueName<'_>,
+    values: impl FnOnce() -> V,
+    work: impl FnOnce() -> (P, F),
+) -> Lookup<T, E>
+where
+    T: Send + Sync + 'static,
+    E: Send + Sync + 'static,
+    V: Borrow<TypedCache<T>>,
+    P: FnOnce(&T) -> CachePolicy + Send + 'static,
+    F: FnOnce() -> Fut + Send + 'static,
+    Fut: Future<Output = Result<T, E>> + Send,
+{
+    let prepare_load = || {
+        let (values, (policy, load)) = (values(), work());
+        let values = values.borrow();
+        (values.front_end().clone(), TypedLoad { encoder: values.encoder(), policy, load })
+    };
+    let mut key = KeyBuf::new();
+    name.write::<T>(&mut key);
+    let hit = cache.pipeline().visit(meter, key.as_bytes(), |entry| {
+        let value = entry.value().is::<T>().then(|| entry.value())?;
+        Some((Cached::downcast(value, entry.serve()?)?, entry.claim()))
+    });
+    if let Some((value, claim)) = hit {
+        if let Some(claim) = claim {
+            let (front_end, load) = prepare_load();
+            front_end.refresh(claim, load);
+        }
+        return Lookup(State::Hit(Some(value)));
+    }
+
+    let (key, (front_end, load)) = (name.to_key::<T>(), prepare_load());
+    Lookup(State::Miss(Box::pin(async move {
+        match front_end.fetch(key, load).await {
+            Answer::Hit(hit) => Cached::downcast(hit.value(), hit.is_stale())
+                .ok_or_else(|| LoadError::of(Refusal::Failed(None))),
+            Answer::Own(reply) => reply,
+            // Another type of the same name has the key.
+            Answer::Mismatch(_, load) => {
+                front_end.context().count_bypass(Reason::Decoding as usize);
+                run_uncached(load).await
+            }
+            Answer::Refused(refusal) => Err(LoadError::of(refusal)),
+        }
+    })))
+}
+
+impl<T, E> Future for Lookup<T, E> {
+    type Output = Result<Cached<T>, LoadError<E>>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match &mut self.get_mut().0 {
+            State::Hit(value) => Poll::Ready(Ok(value.take().expect("polled after completion"))),
+            State::Miss(future) => future.as_mut().poll(cx),
+        }
+    }
+}
+
+impl<T, E> fmt::Debug for Lookup<T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lookup").finish_non_exhaustive()
+    }
+}

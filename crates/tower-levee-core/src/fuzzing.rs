@@ -1,0 +1,63 @@
+//! Checks on the parsers of what comes from Redis, for any input. Each panics on a fault.
+
+use std::sync::Arc;
+
+use bytes::{BufMut, Bytes};
+
+use crate::config::Config;
+use crate::invalidation::{Bus, Ledger};
+use crate::model::{Entry, Key, Source, Tag, may_serve};
+use crate::remote::redis::wire;
+use crate::remote::{Message, format};
+use crate::runtime::Time;
+use crate::telemetry::Telemetry;
+
+/// Whatever decodes as an entry survives being encoded again, and can be aged.
+pub fn entry(data: &[u8]) {
+    let key = Key::new(&[], Tag::NAMESPACE);
+    let _ = format::decode(key.digest(), &Bytes::copy_from_slice(data));
+
+    // No fuzzer finds the digest or the checksum, so they are put in their places.
+    let Some(&[.., low, high]) = data.first_chunk::<11>() else {
+        return;
+    };
+    let Some((head, rest)) =
+        data.split_at_checked(11 + 24 * usize::from(u16::from_le_bytes([low, high])))
+    else {
+        return;
+    };
+    let mut value = [head, key.digest(), rest].concat();
+    value.put_u32_le(crc32fast::hash(&value));
+    let Some(record) = format::decode(key.digest(), &value.into()) else {
+        return;
+    };
+    let again = format::encode(key.digest(), &record.meta, &record.tokens, 0, |out| {
+        out.put_slice(&record.payload)
+    });
+    assert_eq!(format::decode(key.digest(), &again).as_ref(), Some(&record));
+
+    let entry = Entry::new(key, Arc::new(()), 0, record.meta, 0, 1.0);
+    entry.confirm(Time(0), Some(Config::MEMORY_TTL_WITH_REDIS));
+    let _ = may_serve(&entry, Source::Memory, false, Time(0));
+    let _ = (entry.claim_upkeep(Time(0), 1.0, || 0.5), entry.retention_left(Time(0)));
+}
+
+/// Each line is a message. An announcement that is not the next ends everything.
+pub fn bus(data: &[u8]) {
+    let ledger = Arc::new(Ledger::new());
+    let config = Arc::new(Config::new("fuzz".into()));
+    let bus = Bus::new(ledger.clone(), config, Arc::new(Telemetry::new("fuzz")));
+    for text in data.split(|&byte| byte == b'\n') {
+        let _ = (wire::parse_load_ended(text), wire::parse_echo(text), wire::parse_position(text));
+        let Some(Message::Announcement(position, announcement)) = wire::parse_announcement(text)
+        else {
+            continue;
+        };
+        let (heard, since) = (bus.heard(), ledger.position());
+        bus.hear(position, &announcement);
+        assert_eq!(bus.heard(), Some(position));
+        if heard == Some(position) {
+            assert!(ledger.has_any_since(&[Tag::NAMESPACE], since));
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The contract between a front end and the engine: what a load is, and how it can end.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use crate::model::{AnyValue, Entry, Freshness, Lifetime, Source, Tag};
+use crate::runtime::Time;
+use crate::telemetry::Event;
+
+/// One request's way of calling the origin.
+pub trait Load: Send + 'static {
+    /// What the request gets if it is the one that loads.
+    type Reply: Send + 'static;
+
+    /// Whether an entry's value, or the failure of another request's load, suits this request.
+    fn accepts(&self, value: &(dyn Any + Send + Sync)) -> bool;
+
+    /// Whether the request is part of a load that has an origin slot. The engine sees that by
+    /// itself unless the request has changed tasks since.
+    fn is_nested(&self) -> bool {
+        false
+    }
+
+    /// Whether the request can be sent to the origin to refresh the entry that answers it.
+    fn can_refresh(&self) -> bool {
+        true
+    }
+
+    /// Calls the origin.
+    fn run(self, context: LoadContext) -> impl Future<Output = (Self::Reply, Verdict)> + Send;
+}
+
+/// Whom a load serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    /// Its own request and any that wait for it.
+    Flight,
+    /// Later requests. The one that started it has its answer.
+    Refresh,
+    /// Its own request. It has neither a lease nor an origin slot.
+    Alone,
+}
+
+/// What the engine tells a load.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct LoadContext {
+    /// Whom it serves.
+    pub audience: Audience,
+    /// The entry that it would replace, if the request accepts that.
+    pub previous: Option<Hit>,
+}
+
+/// How a load ended.
+#[derive(Debug)]
+pub enum Verdict {
+    /// Waiters get the value, and it is stored.
+    Store(Box<Fill>),
+    /// Waiters get the value, but it is too large to store.
+    TooLarge(Box<Fill>),
+    /// Nobody else may have the reply. The old entry goes, and the key skips the queue for a while.
+    Uncacheable,
+    /// Like `Uncacheable` for now, but the reply is still arriving and may yet be stored.
+    Streaming(oneshot::Receiver<Box<Fill>>),
+    /// The reply is only a part, such as a range, and says nothing about the key.
+    Partial,
+    /// The origin failed. Waiters get this, if anything. The old entry stays.
+    Failed(Option<AnyValue>),
+}
+
+/// Appends a value's form in Redis to a buffer.
+pub type Encode = Box<dyn FnOnce(&mut Vec<u8>) + Send>;
+
+/// Reads a value from its form in Redis, and gives it with its size. `None` is a miss.
+pub type Decode = dyn Fn(&[u8]) -> Option<(AnyValue, usize)> + Send + Sync;
+
+/// A loaded value, and how it is to be kept.
+pub struct Fill {
+    /// The value.
+    pub value: AnyValue,
+    /// Its size in bytes.
+    pub size: usize,
+    /// Called only if the value goes to Redis.
+    pub encode: Encode,
+    /// How long it lives, from now.
+    pub lifetime: Lifetime,
+    /// From [`Tag::collect`].
+    pub tags: Vec<Tag>,
+}
+
+impl fmt::Debug for Fill {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fill")
+            .field("size", &self.size)
+            .field("lifetime", &self.lifetime)
+            .finish_non_exhaustive()
+    }
+}
+
+/// An entry in the hands of one request.
+pub struct Hit {
+    entry: Arc<Entry>,
+    source: Source,
+    freshness: Freshness,
+    now: Time,
+}
+
+impl Hit {
+    pub(crate) fn new(entry: Arc<Entry>, source: Source, freshness: Freshness, now: Time) -> Self {
+        Self { entry, source, freshness, now }
+    }
+
+    /// The front end's value.
+    pub fn value(&self) -> &AnyValue {
+        self.entry.value()
+    }
+
+    /// Where it came from.
+    pub fn source(&self) -> Source {
+        self.source
+    }
+
+    /// Whether it must be marked as possibly out of date.
+    pub fn is_stale(&self) -> bool {
+        self.freshness == Freshness::Stale
+    }
+
+    /// The time since its load ended.
+    pub fn age(&self) -> Duration {
+        self.now - self.entry.meta().loaded_at
+    }
+
+    /// The tags that its load named.
+    pub fn tags(&self) -> &[Tag] {
+        self.entry.named_tags()
+    }
+
+    pub(crate) fn entry(&self) -> &Arc<Entry> {
+        &self.entry
+    }
+
+    pub(crate) fn time(&self) -> Time {
+        self.now
+    }
+
+    /// What its request is counted as.
+    pub(crate) fn event(&self) -> Event {
+        match self.source {
+            _ if self.is_stale() => Event::Stale,
+            Source::Memory | Source::Unconfirmed | Source::StandIn => Event::MemoryHit,
+            Source::Redis => Event::RedisHit,
+            Source::Flight => Event::Collapsed,
+        }
+    }
+}
+
+impl fmt::Debug for Hit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Hit").field(&self.source).field(&self.freshness).finish()
+    }
+}
+
+/// How a request that memory could not answer ends.
+#[derive(Debug)]
+pub enum Answer<L: Load> {
+    /// With an entry that it accepts.
+    Hit(Hit),
+    /// With the reply of its own load.
+    Own(L::Reply),
+    /// With an entry that it does not accept. It has its load back.
+    Mismatch(Hit, L),
+    /// With nothing.
+    Refused(Refusal),
+}
+
+impl<L: Load> Answer<L> {
+    /// What the request is counted as. `None` if it goes on under another key.
+    pub(crate) fn event(&self) -> Option<Event> {
+        Some(match self {
+            Self::Hit(hit) => hit.event(),
+            Self::Own(_) => Event::Miss,
+            Self::Refused(Refusal::Failed(_)) => Event::Failed,
+            Self::Refused(Refusal::Overloaded) => Event::Overloaded,
+            Self::Refused(Refusal::TimedOut) => Event::TimedOut,
+            Self::Mismatch(..) => return None,
+        })
+    }
+}
+
+/// Why a request has neither an entry nor a reply of its own.
+#[derive(Clone, Debug)]
+pub enum Refusal {
+    /// The load that it waited for failed, and left this to share.
+    Failed(Option<AnyValue>),
+    /// No origin slot came free.
+    Overloaded,
+    /// The load that it waited for took too long.
+    TimedOut,
+}

@@ -1,0 +1,144 @@
+//! The lease that lets one instance of the fleet load a key.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Config;
+use crate::model::{KeyName, jittered};
+use crate::remote::{Change, Fault, Fence, Grant, Link, Outcome, Session, Stamp};
+use crate::runtime::Tasks;
+
+/// A waiter asks again after at most this long, in case the holder died or its message was lost.
+const POLL: Duration = Duration::from_millis(200);
+
+/// The leases that this instance holds. Each has a task that renews it, so that even a load which
+/// hogs its thread keeps its lease.
+pub(crate) struct Leases {
+    tasks: Tasks,
+    releasing: CancellationToken,
+    link: Arc<Link>,
+    config: Arc<Config>,
+}
+
+/// What comes of asking for a lease.
+pub(crate) enum LeaseAttempt {
+    Granted(WritePermit),
+    /// The key has another entry than the one that was seen.
+    EntryChanged,
+    /// Another instance had the lease. This is how its load ended, if it has.
+    Waited(Option<Outcome>),
+}
+
+/// Where a load's entry is to be written, and on what condition. If that is a lease, dropping the
+/// permit releases it as failed.
+pub(crate) struct WritePermit {
+    session: Arc<Session>,
+    fence: Fence,
+    lease: Option<oneshot::Sender<Option<Outcome>>>,
+}
+
+impl Leases {
+    pub fn new(link: Arc<Link>, config: Arc<Config>) -> Self {
+        let tasks = Tasks::new(config.executor.clone());
+        Self { tasks, releasing: CancellationToken::new(), link, config }
+    }
+
+    /// Takes the lease of `key`, or else waits a while for its holder.
+    pub async fn attempt(
+        &self,
+        session: &Arc<Session>,
+        key: KeyName,
+        seen: Stamp,
+    ) -> Result<LeaseAttempt, Fault> {
+        // Listen first, because the holder can finish right after Redis has refused us.
+        let waiter = session.lease_waiters().listen(key);
+        let holder = self.config.random.draw();
+        let grant = session.send(|remote| remote.acquire(key, seen, holder, self.config.lease));
+        Ok(match grant.await? {
+            Grant::Granted => LeaseAttempt::Granted(WritePermit {
+                session: session.clone(),
+                fence: Fence::Lease(holder),
+                lease: Some(self.hold(key, holder)),
+            }),
+            Grant::EntryChanged => LeaseAttempt::EntryChanged,
+            Grant::HeldElsewhere => {
+                let patience = jittered(POLL, 0.5, self.config.random.draw());
+                LeaseAttempt::Waited(timeout(patience, waiter.outcome()).await.ok().flatten())
+            }
+        })
+    }
+
+    /// Keeps the lease until the sender gives an outcome to release it with. `None` says that it
+    /// has been released already.
+    fn hold(&self, key: KeyName, holder: u64) -> oneshot::Sender<Option<Outcome>> {
+        let (end, ended) = oneshot::channel();
+        let (link, releasing, length) =
+            (self.link.clone(), self.releasing.clone(), self.config.lease);
+        self.tasks.spawn(async move {
+            let outcome = tokio::select! {
+                biased;
+                outcome = ended => outcome.unwrap_or(Some(Outcome::Failed)),
+                () = releasing.cancelled() => Some(Outcome::Failed),
+                () = renew_until_lost(&link, key, holder, length) => None,
+            };
+            // A lease outlives the session that took it, so this waits a little for another.
+            if let Some(outcome) = outcome
+                && let Some(session) = link.session_within(POLL).await
+            {
+                let outdates_entry = matches!(outcome, Outcome::Uncacheable | Outcome::TooLarge);
+                let change = if outdates_entry { Change::Remove } else { Change::Keep };
+                let fence = Fence::Lease(holder);
+                let _ = session.send(|remote| remote.finish(key, fence, change, outcome)).await;
+            }
+        });
+        end
+    }
+
+    /// Releases every lease now, though its load may still run.
+    pub fn release_all(&self) {
+        self.releasing.cancel();
+    }
+
+    /// Waits until no lease is held.
+    pub async fn idle(&self) {
+        self.tasks.idle().await;
+    }
+}
+
+async fn renew_until_lost(link: &Link, key: KeyName, holder: u64, length: Duration) {
+    loop {
+        sleep(length / 3).await;
+        let Some(session) = link.session_within(length / 3).await else { continue };
+        if let Ok(false) = session.send(|remote| remote.renew(key, holder, length)).await {
+            return;
+        }
+    }
+}
+
+impl WritePermit {
+    pub fn without_lease(session: Arc<Session>, fence: Fence) -> Self {
+        Self { session, fence, lease: None }
+    }
+
+    pub fn session(&self) -> &Arc<Session> {
+        &self.session
+    }
+
+    pub fn fence(&self) -> Fence {
+        self.fence.clone()
+    }
+
+    /// Ends a load that stores nothing. If there is a lease, its waiters learn why.
+    pub fn release(self, outcome: Outcome) {
+        let _ = self.lease.map(|lease| lease.send(Some(outcome)));
+    }
+
+    /// Ends a load whose write has released the lease, or found it lost.
+    pub fn mark_used(self) {
+        let _ = self.lease.map(|lease| lease.send(None));
+    }
+}

@@ -1,0 +1,111 @@
+//! A memory hit.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::hot_index::Scratch;
+use crate::config::Config;
+use crate::model::{AnyValue, Entry, Freshness, Upkeep};
+use crate::runtime::Time;
+use crate::telemetry::{Event, Meter};
+
+/// An entry in memory, borrowed for the length of a visit. It may be past serving.
+pub struct MemoryEntry<'a> {
+    entry: &'a Arc<Entry>,
+    scratch: Option<Scratch<'a>>,
+    freshness: Option<Freshness>,
+    now: Time,
+    config: &'a Config,
+    meter: &'a Meter,
+}
+
+/// Background work that one hit has taken on. Hand it to
+/// [`FrontEnd::refresh`](crate::front_end::FrontEnd::refresh), because no other hit will do it.
+#[must_use]
+pub struct RefreshClaim(Arc<Entry>, Upkeep);
+
+impl<'a> MemoryEntry<'a> {
+    #[inline]
+    pub(crate) fn new(
+        entry: &'a Arc<Entry>,
+        scratch: Option<Scratch<'a>>,
+        freshness: Option<Freshness>,
+        now: Time,
+        config: &'a Config,
+        meter: &'a Meter,
+    ) -> Self {
+        Self { entry, scratch, freshness, now, config, meter }
+    }
+
+    /// The front end's value.
+    #[inline]
+    pub fn value(&self) -> &'a AnyValue {
+        self.entry.value()
+    }
+
+    /// The time since its load ended.
+    #[inline]
+    pub fn age(&self) -> Duration {
+        self.now - self.entry.meta().loaded_at
+    }
+
+    /// Counts a hit and says whether it is stale, or gives `None` if the entry may not be served.
+    #[inline]
+    pub fn serve(&self) -> Option<bool> {
+        let is_stale = self.freshness? == Freshness::Stale;
+        self.meter.count(if is_stale { Event::Stale } else { Event::MemoryHit });
+        Some(is_stale)
+    }
+
+    /// The refresh or renewal that this hit must start, if one is due.
+    #[inline]
+    pub fn claim(&self) -> Option<RefreshClaim> {
+        RefreshClaim::of(self.entry, self.now, self.config)
+    }
+
+    /// Something of `size` bytes that is derived from the value, and kept for this thread while
+    /// the entry is hot. `None` if the entry is not hot or there is no room.
+    #[inline]
+    pub fn per_thread<T: Any + Send>(
+        &mut self,
+        size: usize,
+        make: impl FnOnce() -> T,
+    ) -> Option<&'a mut T> {
+        self.scratch.take()?.get_or_make(size, make)
+    }
+}
+
+impl RefreshClaim {
+    #[inline]
+    pub(crate) fn of(entry: &Arc<Entry>, now: Time, config: &Config) -> Option<Self> {
+        let upkeep = entry.claim_upkeep(now, config.beta, || config.random.draw())?;
+        Some(Self(entry.clone(), upkeep))
+    }
+
+    pub(crate) fn entry(&self) -> &Arc<Entry> {
+        &self.0
+    }
+
+    pub(crate) fn upkeep(&self) -> Upkeep {
+        self.1
+    }
+
+    /// The work was not done, so a later hit must try again.
+    pub(crate) fn give_back(self, config: &Config) {
+        self.0.retry_later(self.1, config.clock.now(), config.random.draw());
+    }
+}
+
+impl fmt::Debug for MemoryEntry<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("MemoryEntry").field(self.entry.key()).field(&self.freshness).finish()
+    }
+}
+
+impl fmt::Debug for RefreshClaim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RefreshClaim").field(&self.1).finish()
+    }
+}

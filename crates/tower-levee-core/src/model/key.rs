@@ -1,0 +1,199 @@
+//! What an entry is stored under.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use sha2::{Digest as _, Sha256};
+
+use super::tag::Tag;
+
+/// A key this long is built without allocating.
+const INLINE: usize = 256;
+
+/// Joins fields into the bytes of a key, so that different fields never give the same bytes.
+pub struct KeyBuf {
+    inline: [u8; INLINE],
+    len: usize,
+    /// All the bytes, once they no longer fit inline.
+    spilled: Vec<u8>,
+}
+
+impl KeyBuf {
+    /// An empty key.
+    #[inline]
+    pub fn new() -> Self {
+        Self { inline: [0; INLINE], len: 0, spilled: Vec::new() }
+    }
+
+    /// Adds a byte that says what the next fields mean.
+    #[inline]
+    pub fn mark(&mut self, mark: u8) {
+        self.append(&[mark]);
+    }
+
+    /// Adds a field, behind its length.
+    #[inline]
+    pub fn field(&mut self, field: &[u8]) {
+        match u8::try_from(field.len()) {
+            Ok(len) if len < u8::MAX => self.mark(len),
+            _ => {
+                self.mark(u8::MAX);
+                self.append(&(field.len() as u64).to_le_bytes());
+            }
+        }
+        self.append(field);
+    }
+
+    /// The key so far.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        self.inline.get(..self.len).unwrap_or(&self.spilled)
+    }
+
+    #[inline]
+    fn append(&mut self, bytes: &[u8]) {
+        let end = self.len + bytes.len();
+        match self.inline.get_mut(self.len..end) {
+            Some(room) => room.copy_from_slice(bytes),
+            None => self.spill(bytes),
+        }
+        self.len = end;
+    }
+
+    #[cold]
+    fn spill(&mut self, bytes: &[u8]) {
+        if self.spilled.is_empty() {
+            self.spilled.reserve(2 * INLINE + bytes.len());
+            self.spilled.extend_from_slice(&self.inline[..self.len]);
+        }
+        self.spilled.extend_from_slice(bytes);
+    }
+}
+
+impl Default for KeyBuf {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl From<&[u8]> for KeyBuf {
+    /// Starts with the bytes of another key.
+    fn from(bytes: &[u8]) -> Self {
+        let mut buf = Self::new();
+        buf.append(bytes);
+        buf
+    }
+}
+
+impl fmt::Debug for KeyBuf {
+    // A key can hold credentials.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyBuf").finish_non_exhaustive()
+    }
+}
+
+/// The SHA-256 of a key's bytes.
+pub(crate) type Digest = [u8; 32];
+
+/// The first half of a key's digest, under which Redis keeps its entry and its lease.
+pub type KeyName = [u8; 16];
+
+/// A key that memory could not answer, with what Redis needs to know of it.
+///
+/// It is one allocation, so that a hit follows one pointer: the bytes, the digest, the subject.
+#[derive(Clone)]
+pub struct Key(Arc<[u8]>);
+
+const TRAILER: usize = size_of::<Digest>() + size_of::<Tag>();
+
+impl Key {
+    /// `bytes` come from a [`KeyBuf`]. `subject` is the tag of the path or user's key.
+    pub fn new(bytes: &[u8], subject: Tag) -> Self {
+        let mut all = KeyBuf::from(bytes);
+        all.append(&Sha256::digest(bytes));
+        all.append(&subject.0);
+        Self(all.as_bytes().into())
+    }
+
+    /// The bytes that memory compares.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0[..self.0.len() - TRAILER]
+    }
+
+    /// The tag of the key's path or user's key.
+    pub fn subject(&self) -> Tag {
+        Tag(*self.0.last_chunk().expect("a key ends in its subject"))
+    }
+
+    /// A short form, for tables in which a collision is harmless.
+    pub fn fingerprint(&self) -> u64 {
+        u64::from_le_bytes(std::array::from_fn(|i| self.digest()[i]))
+    }
+
+    pub(crate) fn digest(&self) -> &Digest {
+        self.0[self.0.len() - TRAILER..].first_chunk().expect("a key's digest follows its bytes")
+    }
+
+    pub(crate) fn name(&self) -> KeyName {
+        std::array::from_fn(|i| self.digest()[i])
+    }
+
+    /// The tags that an entry under this key has before its load names any.
+    pub(crate) fn implicit_tags(&self) -> [Tag; 2] {
+        [Tag::NAMESPACE, self.subject()]
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_bytes() == other.as_bytes()
+    }
+}
+
+impl Eq for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_bytes().hash(state);
+    }
+}
+
+impl Borrow<[u8]> for Key {
+    fn borrow(&self) -> &[u8] {
+        self.as_bytes()
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.name()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn joined(fields: &[&[u8]]) -> Vec<u8> {
+        let mut buf = KeyBuf::new();
+        fields.iter().for_each(|field| buf.field(field));
+        buf.as_bytes().to_vec()
+    }
+
+    #[test]
+    fn every_split_of_the_same_bytes_is_another_key() {
+        let text = [u8::MAX; 3 * INLINE];
+        let keys: std::collections::HashSet<_> =
+            (0..=text.len()).map(|at| joined(&[&text[..at], &text[at..]])).collect();
+        assert_eq!(keys.len(), text.len() + 1);
+    }
+
+    #[test]
+    fn a_long_key_keeps_all_its_fields() {
+        let expected = [&[200][..], &[1; 200], &[100], &[2; 100], &[0]].concat();
+        assert_eq!(joined(&[&[1; 200], &[2; 100], &[]]), expected);
+    }
+}

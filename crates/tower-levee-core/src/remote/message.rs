@@ -1,0 +1,61 @@
+//! What instances tell each other through the shared tier.
+
+use crate::model::{KeyName, Tag};
+
+/// What a subscription delivers. Any message may be lost without notice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// A purge, at its position on the bus.
+    Announcement(Position, Announcement),
+    /// The load that held the lease of this key has ended.
+    LoadEnded(KeyName, Outcome),
+    /// This connection's heartbeat with this number found the bus counter at this position.
+    Echo(Position, u64),
+    /// An announcement could not be read, or the listener fell behind and lost some.
+    Garbled,
+}
+
+/// A value of the bus counter, which numbers the announcements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// Random, and new each time that the counter is created.
+    pub epoch: u64,
+    /// The number of announcements in this epoch.
+    pub number: u64,
+}
+
+impl Position {
+    pub(crate) fn has_reached(self, other: Self) -> bool {
+        self.epoch == other.epoch && self.number >= other.number
+    }
+
+    pub(crate) fn follows(self, other: Self) -> bool {
+        self.epoch == other.epoch && self.number.checked_sub(1) == Some(other.number)
+    }
+}
+
+/// Tells the fleet that some tags are purged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Announcement {
+    /// Identifies the batch of purges that this is part of.
+    pub batch: u64,
+    /// The tokens are still to be removed, and the same tags will then be announced again.
+    pub is_first: bool,
+    /// The purged tags.
+    pub tags: Vec<Tag>,
+}
+
+/// How a load ended, as far as the instances that wait for its lease need to know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Its entry is in Redis, so they read it.
+    Stored,
+    /// They try for the lease again.
+    Failed,
+    /// They stop queueing for this key.
+    Uncacheable,
+    /// A purge overtook it, or Redis refused it. They load once, without the lease.
+    NotStored,
+    /// The old entry is gone and the new one does not fit. They load once, without the lease.
+    TooLarge,
+}

@@ -1,0 +1,29 @@
+//! The shared tier on Redis. This folder is the only one that knows commands, scripts and fred.
+//!
+//! fred's own recovery is switched off: no retries, no redirections, no reconnection. A client
+//! that fails is dropped with all its queued commands, and the engine asks for another.
+
+mod advice;
+mod client;
+mod commands;
+mod connector;
+mod endpoint;
+mod names;
+mod reader;
+mod reply;
+mod scripts;
+mod sentinel;
+mod sweep;
+mod tls;
+pub(crate) mod wire;
+
+/// The version of [fred](https://docs.rs/fred) whose configuration
+/// [`CacheBuilder::redis_config`](crate::CacheBuilder::redis_config) takes.
+pub use ::fred;
+
+pub(crate) use self::connector::RedisConnector;
+pub(crate) use self::endpoint::{Endpoint, FredBuilder};
+#[cfg(feature = "tls")]
+pub use self::tls::RedisTls;
+#[cfg(not(feature = "tls"))]
+pub(crate) use self::tls::RedisTls;

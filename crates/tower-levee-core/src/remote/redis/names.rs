@@ -1,0 +1,95 @@
+//! The names of keys and channels in Redis.
+//!
+//! What stands in braces chooses the cluster slot: an entry shares one with its lease, and a token
+//! with its set. Only the names of entries and leases carry the format version, so that purges
+//! reach every version.
+
+use bytes::{Bytes, BytesMut};
+
+use crate::model::{KeyName, Tag};
+use crate::remote::format::VERSION;
+
+const DIGITS: usize = 32;
+
+pub(super) struct Names {
+    /// `levee:<namespace>:`
+    prefix: String,
+    counter: Bytes,
+    bus_channel: String,
+    wake_channel: String,
+}
+
+impl Names {
+    pub fn new(namespace: &str, database: u8) -> Self {
+        let prefix = format!("levee:{namespace}:");
+        Self {
+            counter: format!("{prefix}bus").into(),
+            bus_channel: format!("{prefix}bus:{database}"),
+            wake_channel: format!("{prefix}wake{VERSION}:{database}"),
+            prefix,
+        }
+    }
+
+    pub fn counter(&self) -> Bytes {
+        self.counter.clone()
+    }
+
+    pub fn bus_channel(&self) -> &str {
+        &self.bus_channel
+    }
+
+    /// Carries the ends of loads to the instances that wait for their leases.
+    pub fn wake_channel(&self) -> &str {
+        &self.wake_channel
+    }
+
+    /// A channel that only one connection listens to.
+    pub fn echo_channel(&self, nonce: u64) -> String {
+        format!("{}echo:{nonce:016x}", self.prefix)
+    }
+
+    pub fn entry(&self, key: KeyName) -> Bytes {
+        self.entry_in(&mut self.buffer(1), key)
+    }
+
+    pub fn lease(&self, key: KeyName) -> Bytes {
+        self.name(&mut self.buffer(1), &[b'l', b'0' + VERSION], key)
+    }
+
+    pub fn token(&self, tag: Tag) -> Bytes {
+        self.token_in(&mut self.buffer(1), tag)
+    }
+
+    pub fn set(&self, tag: Tag) -> Bytes {
+        self.name(&mut self.buffer(1), b"s", tag.0)
+    }
+
+    /// Where a purge moves the tag's set to have it swept.
+    pub fn sweep_list(&self, tag: Tag, purge: u64) -> Bytes {
+        [&self.name(&mut self.buffer(1), b"d", tag.0), format!("{purge:016x}").as_bytes()]
+            .concat()
+            .into()
+    }
+
+    /// Room for `count` names, in one allocation.
+    pub fn buffer(&self, count: usize) -> BytesMut {
+        BytesMut::with_capacity(count * (self.prefix.len() + "e1:{}".len() + DIGITS))
+    }
+
+    pub fn entry_in(&self, buffer: &mut BytesMut, key: KeyName) -> Bytes {
+        self.name(buffer, &[b'e', b'0' + VERSION], key)
+    }
+
+    pub fn token_in(&self, buffer: &mut BytesMut, tag: Tag) -> Bytes {
+        self.name(buffer, b"t", tag.0)
+    }
+
+    fn name(&self, buffer: &mut BytesMut, kind: &[u8], id: [u8; 16]) -> Bytes {
+        let mut digits = [0; DIGITS];
+        hex::encode_to_slice(id, &mut digits).expect("two digits for each byte");
+        for piece in [self.prefix.as_bytes(), kind, b":{", &digits, b"}"] {
+            buffer.extend_from_slice(piece);
+        }
+        buffer.split().freeze()
+    }
+}

@@ -1,0 +1,74 @@
+//! What comes back from a command.
+
+use bytes::Bytes;
+use fred::error::{Error, ErrorKind};
+use fred::types::Resp3Frame;
+
+use crate::model::Token;
+use crate::remote::Fault;
+
+#[derive(Clone, Debug)]
+pub(super) enum Reply {
+    Nil,
+    Integer(i64),
+    /// A slice of the connection's read buffer. Copy what is kept.
+    Bytes(Bytes),
+    Array(Vec<Reply>),
+}
+
+impl Reply {
+    pub(super) fn from_frame(frame: Resp3Frame) -> Result<Self, Fault> {
+        Ok(match frame {
+            Resp3Frame::BlobString { data, .. }
+            | Resp3Frame::SimpleString { data, .. }
+            | Resp3Frame::VerbatimString { data, .. } => Self::Bytes(data),
+            Resp3Frame::Number { data, .. } => Self::Integer(data),
+            Resp3Frame::Array { data, .. } => {
+                Self::Array(data.into_iter().map(Self::from_frame).collect::<Result<_, _>>()?)
+            }
+            Resp3Frame::SimpleError { data, .. } => return Err(Fault::refused(&*data)),
+            Resp3Frame::BlobError { data, .. } => {
+                return Err(Fault::refused(String::from_utf8_lossy(&data)));
+            }
+            _ => Self::Nil,
+        })
+    }
+
+    pub fn into_bytes(self) -> Option<Bytes> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    pub fn as_token(&self) -> Option<Token> {
+        match self {
+            Self::Bytes(bytes) => bytes[..].try_into().ok(),
+            _ => None,
+        }
+    }
+
+    pub fn into_integer(self) -> Result<i64, Fault> {
+        match self {
+            Self::Integer(integer) => Ok(integer),
+            _ => Err(Fault::unexpected()),
+        }
+    }
+
+    /// The elements of an array, which must have `len` of them.
+    pub fn into_array(self, len: usize) -> Result<Vec<Reply>, Fault> {
+        match self {
+            Self::Array(replies) if replies.len() == len => Ok(replies),
+            _ => Err(Fault::unexpected()),
+        }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::Auth => Self::refused(error.details()),
+            _ => Self::unreachable(error.to_string()),
+        }
+    }
+}
