@@ -41,6 +41,26 @@
 //! # Ok(()) }
 //! ```
 
+/// Defines `get_ref`, `get_mut` and `into_inner` on a service with a field `inner: S`.
+macro_rules! inner_service_accessors {
+    () => {
+        /// A reference to the inner service.
+        pub fn get_ref(&self) -> &S {
+            &self.inner
+        }
+
+        /// A mutable reference to the inner service.
+        pub fn get_mut(&mut self) -> &mut S {
+            &mut self.inner
+        }
+
+        /// Consumes `self`, and returns the inner service.
+        pub fn into_inner(self) -> S {
+            self.inner
+        }
+    };
+}
+
 #[cfg(feature = "grpc")]
 pub mod grpc;
 #[cfg(feature = "http")]
@@ -62,7 +82,7 @@ pub use tower_levee_core::{
 pub use self::grpc::GrpcCacheLayer;
 #[cfg(feature = "http")]
 #[doc(inline)]
-pub use self::http::HttpCacheLayer;
+pub use self::http::{CacheStatus, HttpCacheLayer};
 #[doc(inline)]
 pub use self::service::CacheLayer;
 

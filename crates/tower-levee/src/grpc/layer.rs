@@ -7,9 +7,10 @@ use http::request::Parts;
 use tower_layer::Layer;
 use tower_levee_core::{Cache, CachePolicy};
 
+use super::GrpcCache;
 use super::protocol::Grpc;
-use super::service::{GrpcCache, Methods};
 use crate::HttpCacheLayer;
+use crate::http::config::Config;
 
 /// Caches the unary gRPC methods that opt in. It goes on `Server::layer`, around one generated
 /// service, or around a client's `Channel`. See the [module docs](super) for an example.
@@ -23,14 +24,19 @@ pub struct GrpcCacheLayer {
     methods: Arc<Methods>,
 }
 
+/// The methods that have opted in, by path.
+#[derive(Clone, Debug)]
+pub(super) struct Methods {
+    pub policies: HashMap<String, Arc<CachePolicy>>,
+    pub max_request_size: usize,
+}
+
 impl GrpcCacheLayer {
     /// A layer that caches nothing until a [`method`](Self::method) opts in.
     pub fn new(cache: &Cache) -> Self {
         let methods = Methods { policies: HashMap::new(), max_request_size: 64 << 10 };
-        Self {
-            http: HttpCacheLayer::for_protocol(cache, "grpc", &Grpc).labels(false),
-            methods: Arc::new(methods),
-        }
+        let config = Config { protocol: &Grpc, ..Config::default() };
+        Self { http: HttpCacheLayer::with_config(cache, "grpc", config), methods: methods.into() }
     }
 
     /// Caches a unary method. `policy` is a TTL, or a [`CachePolicy`] with stale windows and tags.
@@ -60,7 +66,12 @@ impl GrpcCacheLayer {
     /// Adds `cache-status` and `age` to the metadata of listed methods. Without this, a hit looks
     /// exactly like a miss, and only a stale response has `cache-status`.
     pub fn cache_status(self) -> Self {
-        self.with(|http| http.labels(true))
+        self.with(|http| http.with(|config| config.adds_status_header = true))
+    }
+
+    /// See [`HttpCacheLayer::status_extension`]. Only calls to listed methods get the extension.
+    pub fn status_extension(self) -> Self {
+        self.with(HttpCacheLayer::status_extension)
     }
 
     /// See [`HttpCacheLayer::scope`]. A `Channel` adds its server's address inside the layer, so
@@ -105,7 +116,7 @@ impl GrpcCacheLayer {
     /// this, instances share no entries if clients dial each by its own address, as tonic's
     /// balancing `Channel` does.
     pub fn ignore_authority(self) -> Self {
-        self.with(HttpCacheLayer::ignore_host)
+        self.with(|http| http.with(|config| config.ignores_host = true))
     }
 
     /// See [`HttpCacheLayer::ignore_cookie`].
@@ -126,6 +137,10 @@ impl GrpcCacheLayer {
         self.with(HttpCacheLayer::shared)
     }
 
+    pub(super) fn into_parts(self) -> (HttpCacheLayer, Arc<Methods>) {
+        (self.http, self.methods)
+    }
+
     fn with(self, change: impl FnOnce(HttpCacheLayer) -> HttpCacheLayer) -> Self {
         Self { http: change(self.http), ..self }
     }
@@ -135,6 +150,6 @@ impl<S> Layer<S> for GrpcCacheLayer {
     type Service = GrpcCache<S>;
 
     fn layer(&self, inner: S) -> GrpcCache<S> {
-        GrpcCache { inner, route: self.http.route.clone(), methods: self.methods.clone() }
+        GrpcCache::new(inner, self.clone())
     }
 }

@@ -6,32 +6,33 @@ use http::{HeaderMap, Response, StatusCode};
 use tonic::{Code, Status};
 use tower_levee_core::front_end::Refusal;
 
-use crate::http::parts::{Protocol, Quality, grpc_subtype};
+use crate::http::protocol::{Outcome, Protocol};
+use crate::http::rules::field::grpc_subtype;
 
 const TIMEOUT: &str = "grpc-timeout";
 
 pub(super) struct Grpc;
 
 impl Protocol for Grpc {
-    fn head(&self, status: StatusCode, headers: &HeaderMap) -> Quality {
+    fn judge_head(&self, status: StatusCode, headers: &HeaderMap) -> Outcome {
         // A status in the head means that there is no message.
         match code(headers) {
-            _ if status != StatusCode::OK => Quality::Failed,
-            Some(code) => of_error(code),
-            None => Quality::Good,
+            _ if status != StatusCode::OK => Outcome::Failed,
+            Some(code) => judge_error(code),
+            None => Outcome::Ok,
         }
     }
 
-    fn end(&self, body: &[u8], trailers: Option<&HeaderMap>) -> Quality {
+    fn judge_body(&self, body: &[u8], trailers: Option<&HeaderMap>) -> Outcome {
         match trailers.and_then(code) {
-            Some(Code::Ok) if is_one_message(body) => Quality::Good,
-            Some(code) => of_error(code),
-            None => Quality::Failed,
+            Some(Code::Ok) if is_one_message(body) => Outcome::Ok,
+            Some(code) => judge_error(code),
+            None => Outcome::Failed,
         }
     }
 
     /// The service enforces each caller's deadline by itself.
-    fn depersonalize(&self, request: &mut HeaderMap) {
+    fn prepare_shared_load(&self, request: &mut HeaderMap) {
         request.remove(TIMEOUT);
     }
 
@@ -49,9 +50,9 @@ fn code(fields: &HeaderMap) -> Option<Code> {
     fields.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
 }
 
-/// A failure tells of the server's state, and the other codes answer the call. The difference
-/// matters under load: waiters share a failure, but each asks for an answer of its own.
-fn of_error(code: Code) -> Quality {
+/// Some codes report trouble in the server, and the others answer this one call. Waiters share
+/// the first kind, which spares a struggling server. After the second, each makes its own call.
+fn judge_error(code: Code) -> Outcome {
     match code {
         Code::Cancelled
         | Code::Unknown
@@ -59,8 +60,8 @@ fn of_error(code: Code) -> Quality {
         | Code::DeadlineExceeded
         | Code::Internal
         | Code::Unavailable
-        | Code::DataLoss => Quality::Failed,
-        _ => Quality::Unfit,
+        | Code::DataLoss => Outcome::Failed,
+        _ => Outcome::Uncacheable,
     }
 }
 

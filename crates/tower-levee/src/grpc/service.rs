@@ -1,6 +1,5 @@
 //! The service that the layer makes.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -9,30 +8,42 @@ use http::{Method, Request, Response};
 use http_body::Body;
 use tonic::body::Body as TonicBody;
 use tonic::server::NamedService;
-
 use tower::Service;
 use tower_levee_core::front_end::Refusal;
-use tower_levee_core::{BoxError, CachePolicy};
+use tower_levee_core::{BoxError, Cache};
 
+use super::layer::{GrpcCacheLayer, Methods};
 use super::protocol::{Grpc, is_grpc, is_one_message, timeout};
-use crate::http::parts::{Content, Finish, Protocol, Reason, Route, read_request};
-use crate::http::{CacheBody, ResponseFuture};
+use crate::http::body::read_request;
+use crate::http::protocol::Protocol;
+use crate::http::response::Stamp;
+use crate::http::{CacheBody, HttpCacheLayer, Reason, ResponseFuture};
 
-/// The methods that have opted in.
-#[derive(Clone, Debug)]
-pub(super) struct Methods {
-    pub policies: HashMap<String, Arc<CachePolicy>>,
-    pub max_request_size: usize,
-}
-
-/// The service that [`GrpcCacheLayer`](super::GrpcCacheLayer) makes.
+/// The service that [`GrpcCacheLayer`] makes.
 ///
 /// It is always ready, and readies a clone of the inner service only to call it.
 #[derive(Clone, Debug)]
 pub struct GrpcCache<S> {
-    pub(super) inner: S,
-    pub(super) route: Arc<Route>,
-    pub(super) methods: Arc<Methods>,
+    inner: S,
+    http: HttpCacheLayer,
+    methods: Arc<Methods>,
+}
+
+impl<S> GrpcCache<S> {
+    /// Caches the responses of `inner`, with the cache, the methods and the options of `layer`.
+    pub fn new(inner: S, layer: GrpcCacheLayer) -> Self {
+        let (http, methods) = layer.into_parts();
+        Self { inner, http, methods }
+    }
+
+    inner_service_accessors!();
+}
+
+impl GrpcCache<()> {
+    /// The same as [`GrpcCacheLayer::new`].
+    pub fn layer(cache: &Cache) -> GrpcCacheLayer {
+        GrpcCacheLayer::new(cache)
+    }
 }
 
 impl<S, B, R> Service<Request<B>> for GrpcCache<S>
@@ -54,38 +65,40 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let inner = self.inner.clone();
-        let policy = self.methods.policies.get(request.uri().path());
-        let Some(policy) = policy
-            .filter(|_| request.method() == Method::POST && is_grpc(request.headers()))
-            .cloned()
-        else {
-            return ResponseFuture::forward(inner, request.map(TonicBody::new), Finish::default());
+        let is_call = || request.method() == Method::POST && is_grpc(request.headers());
+        let policy = match self.methods.policies.get(request.uri().path()) {
+            Some(policy) if is_call() => policy.clone(),
+            _ => {
+                return ResponseFuture::forward(
+                    inner,
+                    request.map(TonicBody::new),
+                    Stamp::default(),
+                );
+            }
         };
-        let (route, limit, deadline) =
-            (self.route.clone(), self.methods.max_request_size, timeout(request.headers()));
+        let pipeline = self.http.pipeline().clone();
+        let limit = self.methods.max_request_size;
+        let deadline = timeout(request.headers());
+        let stamp = pipeline.deadline_stamp();
         let call = async move {
-            let (request, body) = request.into_parts();
-            let (body, message) = read_request(body, &request.headers, limit).await;
-            let request = Request::from_parts(request, TonicBody::new(body));
+            let (head, body) = request.into_parts();
+            let (body, message) = read_request(body, &head.headers, limit).await;
+            let request = Request::from_parts(head, TonicBody::new(body));
             let response = match message.filter(|message| is_one_message(message)) {
-                Some(message) => route.read(
-                    &inner,
-                    request,
-                    Content { bytes: Some(&message), call: Some(&policy) },
-                ),
-                None => route.bypass(inner, request, Reason::RequestBody),
+                Some(message) => pipeline.read(&inner, request, Some(&message), Some(&policy)),
+                None => pipeline.bypass(inner, request, Reason::RequestBody),
             };
             response.await
         };
-        match deadline {
-            None => ResponseFuture::boxed(call),
-            // On a client the deadline is enforced further in, where a call that waits never comes.
-            Some(deadline) => ResponseFuture::boxed(async move {
-                let too_late =
-                    |_| Ok(Grpc.refuse(&Refusal::TimedOut).map(|()| CacheBody::default()));
-                tokio::time::timeout(deadline, call).await.unwrap_or_else(too_late)
-            }),
-        }
+        let Some(deadline) = deadline else { return ResponseFuture::boxed(call) };
+        // A client's channel enforces deadlines, but a call that waits for another never reaches it.
+        ResponseFuture::boxed(async move {
+            tokio::time::timeout(deadline, call).await.unwrap_or_else(|_| {
+                let mut response = Grpc.refuse(&Refusal::TimedOut);
+                stamp.apply(&mut response);
+                Ok(response.map(|()| CacheBody::default()))
+            })
+        })
     }
 }
 

@@ -4,14 +4,41 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use http::Response;
+use bytes::Bytes;
+use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::{Service, ServiceExt};
 
 use super::body::CacheBody;
-use super::settings::Finish;
+use super::response::Stamp;
 use crate::BoxFuture;
+
+/// What the layer asks of the service behind it: a load must be able to take it to another task.
+pub(crate) trait InnerService<B>:
+    Service<Request<B>, Response = Response<<Self as InnerService<B>>::Body>>
+    + Service<Request<B>, Error: Send + 'static, Future: Send>
+    + Clone
+    + Send
+    + 'static
+{
+    type Body: Body<Data = Bytes, Error: Send> + Send + 'static;
+}
+
+impl<S, B, R> InnerService<B> for S
+where
+    S: Service<Request<B>, Response = Response<R>, Error: Send + 'static, Future: Send>,
+    S: Clone + Send + 'static,
+    R: Body<Data = Bytes, Error: Send> + Send + 'static,
+{
+    type Body = R;
+}
+
+pub(crate) type FutureOf<S, B> = ResponseFuture<
+    <S as Service<Request<B>>>::Future,
+    <S as InnerService<B>>::Body,
+    <S as Service<Request<B>>>::Error,
+>;
 
 pub(crate) type Output<R, E> = Result<Response<CacheBody<R>>, E>;
 
@@ -34,7 +61,7 @@ pin_project! {
         R: Body,
     {
         Hit { response: Option<Response<CacheBody<R>>> },
-        Forwarded { #[pin] future: F, finish: Finish },
+        Forwarded { #[pin] future: F, stamp: Stamp },
         Boxed { future: BoxFuture<Output<R, E>> },
     }
 }
@@ -45,23 +72,23 @@ impl<F, R: Body, E> ResponseFuture<F, R, E> {
         Self { kind: Kind::Hit { response: Some(response) } }
     }
 
-    /// Calls `inner` once it is ready. Nearly always it is, and then this future need not be
-    /// large enough to hold a request.
+    /// Calls `inner` once it is ready. It nearly always is at once, so the rare wait is boxed, and
+    /// this future need not be large enough to hold a request.
     #[inline]
-    pub(crate) fn forward<S, Request>(mut inner: S, request: Request, finish: Finish) -> Self
+    pub(crate) fn forward<S, Req>(mut inner: S, request: Req, stamp: Stamp) -> Self
     where
-        S: Service<Request, Response = Response<R>, Error = E, Future = F> + Send + 'static,
-        Request: Send + 'static,
+        S: Service<Req, Response = Response<R>, Error = E, Future = F> + Send + 'static,
+        Req: Send + 'static,
         F: Future<Output = Result<Response<R>, E>> + Send,
         E: Send + 'static,
     {
         match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => {
-                Self { kind: Kind::Forwarded { future: inner.call(request), finish } }
+                Self { kind: Kind::Forwarded { future: inner.call(request), stamp } }
             }
             Poll::Ready(Err(error)) => Self::boxed(async { Err(error) }),
             Poll::Pending => {
-                Self::boxed(async { Ok(finished(inner.oneshot(request).await?, finish)) })
+                Self::boxed(async move { Ok(stamped(inner.oneshot(request).await?, stamp)) })
             }
         }
     }
@@ -81,16 +108,16 @@ impl<F: Future<Output = Result<Response<R>, E>>, R: Body, E> Future for Response
                 Poll::Ready(Ok(response.take().expect("polled after completion")))
             }
             KindProj::Boxed { future } => future.as_mut().poll(cx),
-            KindProj::Forwarded { future, finish } => {
-                future.poll(cx).map_ok(|response| finished(response, std::mem::take(finish)))
+            KindProj::Forwarded { future, stamp } => {
+                future.poll(cx).map_ok(|response| stamped(response, *stamp))
             }
         }
     }
 }
 
 #[inline]
-fn finished<R: Body>(mut response: Response<R>, finish: Finish) -> Response<CacheBody<R>> {
-    finish.apply(response.headers_mut());
+fn stamped<R: Body>(mut response: Response<R>, stamp: Stamp) -> Response<CacheBody<R>> {
+    stamp.apply(&mut response);
     response.map(CacheBody::untouched)
 }
 

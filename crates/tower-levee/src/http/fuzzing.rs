@@ -8,16 +8,17 @@ use http::header::{CACHE_CONTROL, RANGE, SET_COOKIE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use tower_levee_core::CachePolicy;
 
-use super::body::Whole;
-use super::narrow::narrow;
+use super::body::FullBody;
+use super::entry::{StoredResponse, format};
+use super::request::RequestView;
+use super::response::narrow::narrow;
 use super::rules::conditional::Validators;
 use super::rules::directives::Directives;
-use super::rules::freshness::{Circumstances, Shareable};
+use super::rules::freshness::{Exchange, Shareable};
 use super::rules::range::{Selection, select};
 use super::rules::tags;
 use super::rules::update::update;
 use super::rules::vary::{Variant, selectors};
-use super::stored::Stored;
 
 /// The headers that the rules read.
 const NAMES: [&str; 24] = [
@@ -51,10 +52,8 @@ const NAMES: [&str; 24] = [
 pub(super) fn to_headers(data: &[u8]) -> HeaderMap {
     let header = |line: &[u8]| {
         let (name, value) = line.split_first()?;
-        Some((
-            HeaderName::from_static(NAMES[usize::from(*name) % NAMES.len()]),
-            HeaderValue::from_bytes(value).ok()?,
-        ))
+        let name = HeaderName::from_static(NAMES[usize::from(*name) % NAMES.len()]);
+        Some((name, HeaderValue::from_bytes(value).ok()?))
     };
     data.split(|&byte| byte == b'\n').take(64).filter_map(header).collect()
 }
@@ -66,43 +65,36 @@ pub fn headers(data: &[u8]) {
     ranges(&headers);
 
     if let Ok(selectors) = selectors(&headers, &headers, |_| false) {
-        assert!(
-            Variant::new(selectors, &headers).suits(&headers),
-            "a response suits its own request"
-        );
+        let variant = Variant::new(selectors, &headers);
+        assert!(variant.suits(&headers), "a response suits its own request");
     }
     let _ = (tags::of_response(&headers), tags::of_write("localhost", "/a/b", &headers));
-    assert_eq!(
-        Directives::of(&update(headers.clone(), HeaderMap::new())),
-        Directives::of(&headers)
-    );
+    let updated = update(headers.clone(), HeaderMap::new());
+    assert_eq!(Directives::of(&updated), Directives::of(&headers));
 }
 
 fn freshness(headers: &HeaderMap) {
-    let (nothing, minute) = (CachePolicy::new(), CachePolicy::from(Duration::from_secs(60)));
     let now = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
     for trust_vary in [false, true] {
-        let circumstances = Circumstances {
-            declared: &nothing,
-            defaults: &minute,
+        let exchange = Exchange {
+            status: StatusCode::OK,
+            headers,
+            declared: &CachePolicy::new(),
+            defaults: &Duration::from_secs(60).into(),
             trust_vary,
-            authorized: false,
+            has_authorization: false,
             now,
             delay: Duration::from_secs(1),
         };
-        let Ok(shareable) = Shareable::of(StatusCode::OK, headers, &circumstances) else {
-            continue;
-        };
+        let Ok(shareable) = Shareable::of(exchange) else { continue };
         assert!(!headers.contains_key(SET_COOKIE));
-        let _ = shareable.freshness(StatusCode::OK, headers, &circumstances);
+        let _ = shareable.freshness();
     }
 
     let mut shouted = HeaderMap::new();
     for line in headers.get_all(CACHE_CONTROL) {
-        shouted.append(
-            CACHE_CONTROL,
-            HeaderValue::from_bytes(&line.as_bytes().to_ascii_uppercase()).expect("still a value"),
-        );
+        let line = HeaderValue::from_bytes(&line.as_bytes().to_ascii_uppercase());
+        shouted.append(CACHE_CONTROL, line.expect("still a value"));
     }
     assert_eq!(Directives::of(&shouted), Directives::of(headers), "letter case does not matter");
     shouted.append(CACHE_CONTROL, HeaderValue::from_static("private"));
@@ -116,7 +108,7 @@ fn ranges(headers: &HeaderMap) {
     {
         assert!(range.start < range.end && range.end <= BODY.len());
     }
-    let mut response = Response::new(Whole { data: Bytes::from_static(BODY), trailers: None });
+    let mut response = Response::new(FullBody { data: Bytes::from_static(BODY), trailers: None });
     narrow(&mut response, &Validators::of(headers), &Method::GET, headers);
     match response.status().as_u16() {
         200 => assert_eq!(response.body().data, BODY),
@@ -129,18 +121,15 @@ fn ranges(headers: &HeaderMap) {
 
 /// Whatever decodes as a stored response survives being encoded again.
 pub fn response(data: &[u8]) {
-    let Some(stored) = Stored::decode(Bytes::copy_from_slice(data)) else {
-        return;
-    };
-    let again = Stored::decode(stored.head.encode(&Vec::new(), &stored.body))
-        .expect("what was encoded decodes");
-    assert_eq!(
-        (again.head.status, &again.head.headers),
-        (stored.head.status, &stored.head.headers)
-    );
-    assert_eq!(
-        (&again.body.data, &again.body.trailers),
-        (&stored.body.data, &stored.body.trailers)
-    );
-    let _ = (stored.suits(&stored.head.headers, false), stored.validators());
+    let Some((value, _)) = StoredResponse::decode(Bytes::copy_from_slice(data)) else { return };
+    let stored: &StoredResponse = value.downcast_ref().expect("a response");
+    let payload = format::encode(stored.head(), &Vec::new(), stored.body());
+    let again = format::decode(&payload).expect("what was encoded decodes");
+    assert_eq!(again.head.status, stored.head().status);
+    assert_eq!(again.head.headers, stored.head().headers);
+    assert_eq!(again.body.data, stored.body().data);
+    assert_eq!(again.body.trailers, stored.body().trailers);
+    let headers = &again.head.headers;
+    let request = RequestView { method: &Method::GET, headers, flags: Default::default() };
+    let _ = (stored.suits(request), stored.validators());
 }

@@ -8,12 +8,10 @@ use http::{HeaderName, StatusCode};
 use tower_layer::Layer;
 use tower_levee_core::Cache;
 
-use super::post::{PostCacheLayer, Reads};
-use super::protocol::{Http, Protocol};
-use super::route::Route;
-use super::rules::names::{Role, role};
-use super::service::HttpCache;
-use super::settings::{Callers, Settings};
+use super::config::{Config, Credentials};
+use super::pipeline::Pipeline;
+use super::rules::names::{HeaderKind, kind_of};
+use super::{HttpCache, PostCacheLayer};
 
 /// Caches HTTP responses. It goes on `Router::layer`, on one route, around a whole router, or
 /// around a hyper service. See the [module docs](super) for an example.
@@ -24,54 +22,49 @@ use super::settings::{Callers, Settings};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct HttpCacheLayer {
-    pub(crate) route: Arc<Route>,
+    pipeline: Arc<Pipeline>,
 }
 
 impl HttpCacheLayer {
     /// A layer that stores the responses which state their own lifetime.
     pub fn new(cache: &Cache) -> Self {
-        Self::for_protocol(cache, "http", &Http)
+        Self::with_config(cache, "http", Config { adds_status_header: true, ..Config::default() })
     }
 
-    pub(crate) fn for_protocol(cache: &Cache, name: &str, protocol: &'static dyn Protocol) -> Self {
-        Self {
-            route: Arc::new(Route {
-                front: Route::front_end(cache, name),
-                settings: Arc::new(Settings::new(protocol)),
-            }),
-        }
+    pub(crate) fn with_config(cache: &Cache, name: &str, config: Config) -> Self {
+        Self { pipeline: Arc::new(Pipeline::new(cache, name, config)) }
     }
 
     /// The TTL of a 200, 203, 204, 301 or 308 that states none. Without this, it is not stored.
     pub fn ttl(self, ttl: Duration) -> Self {
-        self.with(|settings| settings.defaults.ttl = Some(ttl))
+        self.with(|config| config.defaults.ttl = Some(ttl))
     }
 
     /// The TTL of a 404 that states none. Without this, it is not stored.
     pub fn not_found_ttl(self, ttl: Duration) -> Self {
-        self.with(|settings| settings.not_found_ttl = Some(ttl))
+        self.with(|config| config.not_found_ttl = Some(ttl))
     }
 
     /// Stores only responses with these statuses, and lets [`ttl`](Self::ttl) cover them all.
     pub fn statuses(self, statuses: impl IntoIterator<Item = StatusCode>) -> Self {
-        self.with(|settings| settings.statuses = Some(statuses.into_iter().collect()))
+        self.with(|config| config.statuses = Some(statuses.into_iter().collect()))
     }
 
     /// The [`stale_while_revalidate`](crate::CachePolicy::stale_while_revalidate()) window of a
     /// response that neither states one nor forbids it.
     pub fn stale_while_revalidate(self, window: Duration) -> Self {
-        self.with(|settings| settings.defaults.stale_while_revalidate = Some(window))
+        self.with(|config| config.defaults.stale_while_revalidate = Some(window))
     }
 
     /// The [`stale_if_error`](crate::CachePolicy::stale_if_error()) window of a response that
     /// neither states one nor forbids it.
     pub fn stale_if_error(self, window: Duration) -> Self {
-        self.with(|settings| settings.defaults.stale_if_error = Some(window))
+        self.with(|config| config.defaults.stale_if_error = Some(window))
     }
 
     /// Sends the requests for which `allows` is false past the cache.
     pub fn cache_if(self, allows: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
-        self.with(|settings| settings.cache_if = Some(Arc::new(allows)))
+        self.with(|config| config.cache_if = Some(Arc::new(allows)))
     }
 
     /// Tags for each entry, from its request. They add to the response's own.
@@ -79,22 +72,19 @@ impl HttpCacheLayer {
         self,
         tags: impl Fn(&Parts) -> I + Send + Sync + 'static,
     ) -> Self {
-        self.with(|settings| {
-            settings.tags =
-                Some(Arc::new(move |request| tags(request).into_iter().map(Into::into).collect()))
-        })
+        let tags = move |request: &Parts| tags(request).into_iter().map(Into::into).collect();
+        self.with(|config| config.tags = Some(Arc::new(tags)))
     }
 
     /// Keeps this layer's entries apart from those of layers with another scope. Two routers that
     /// answer one URL differently need this.
     pub fn scope(self, scope: impl Into<String>) -> Self {
-        self.with(|settings| settings.scope = scope.into())
+        self.with(|config| config.scope = scope.into())
     }
 
     /// The name under which the layer is counted in statistics and metrics. `http` by default.
     pub fn name(mut self, name: &str) -> Self {
-        let route = Arc::make_mut(&mut self.route);
-        route.front = Route::front_end(route.front.cache(), name);
+        Arc::make_mut(&mut self.pipeline).rename(name);
         self
     }
 
@@ -104,12 +94,12 @@ impl HttpCacheLayer {
         self,
         part: impl Fn(&Parts) -> K + Send + Sync + 'static,
     ) -> Self {
-        self.with(|settings| settings.key_parts.push(Arc::new(move |request| part(request).into())))
+        self.with(|config| config.key_parts.push(Arc::new(move |request| part(request).into())))
     }
 
     /// Leaves a query parameter out of the key. `utm_*` stands for all that begin with `utm_`.
     pub fn ignore_query_param(self, name: impl AsRef<str>) -> Self {
-        self.with(|settings| settings.ignored.params.0.push(name.as_ref().trim().to_owned()))
+        self.with(|config| config.ignored_params.push(name.as_ref().trim().to_owned()))
     }
 
     /// Leaves a request header out of the key, unless a response's `Vary` names it.
@@ -126,20 +116,23 @@ impl HttpCacheLayer {
             panic!("`ignore_header`: {name:?} is not a header name")
         };
         assert!(
-            !matches!(role(&name), Role::Host | Role::Upgrade | Role::Precondition),
+            !matches!(
+                kind_of(&name),
+                HeaderKind::Host | HeaderKind::Upgrade | HeaderKind::Precondition
+            ),
             "`ignore_header`: `{name}` changes what a request means, and cannot be ignored"
         );
         assert!(
-            !matches!(role(&name), Role::Authorization | Role::Cookie),
+            !matches!(kind_of(&name), HeaderKind::Authorization | HeaderKind::Cookie),
             "`ignore_header`: `{name}` identifies callers; use `ignore_cookie`, `per_caller` or `shared`"
         );
-        self.with(|settings| settings.ignored.headers.push(name))
+        self.with(|config| config.ignored_headers.push(name))
     }
 
     /// Declares that no response depends on this cookie. A request whose cookies are all ignored
     /// uses the cache. `_ga*` stands for all that begin with `_ga`.
     pub fn ignore_cookie(self, name: impl AsRef<str>) -> Self {
-        self.with(|settings| settings.ignored.cookies.0.push(name.as_ref().trim().to_owned()))
+        self.with(|config| config.ignored_cookies.push(name.as_ref().trim().to_owned()))
     }
 
     /// Keeps entries for each caller that `identify` names, whatever their `Authorization` and
@@ -151,16 +144,14 @@ impl HttpCacheLayer {
         self,
         identify: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
-        self.with(|settings| {
-            settings.callers =
-                Callers::Apart(Arc::new(move |request| identify(request).map(Into::into)))
-        })
+        let identify = move |request: &Parts| identify(request).map(Into::into);
+        self.with(|config| config.credentials = Credentials::PerCaller(Arc::new(identify)))
     }
 
     /// Declares that no response depends on `Authorization` or `Cookie`: all callers share entries,
     /// anonymous ones too. Whatever checks access must be further out.
     pub fn shared(self) -> Self {
-        self.with(|settings| settings.callers = Callers::Shared)
+        self.with(|config| config.credentials = Credentials::Shared)
     }
 
     /// Switches to plain RFC 9111, for an origin whose responses declare all that they depend on.
@@ -169,23 +160,29 @@ impl HttpCacheLayer {
     /// request with `Authorization` shares what says `public`, `s-maxage` or `must-revalidate`,
     /// and `Last-Modified` gives a heuristic lifetime.
     pub fn trust_vary(self) -> Self {
-        self.with(|settings| settings.trust_vary = true)
+        self.with(|config| config.trust_vary = true)
     }
 
     /// Lets a client force a load with `no-cache` or `max-age=0`, and go past the cache with
     /// `no-store`. Such loads are not collapsed or limited.
     pub fn honor_client_no_cache(self) -> Self {
-        self.with(|settings| settings.honors_client = true)
+        self.with(|config| config.honors_client_no_cache = true)
     }
 
     /// Gives each stored 200 that has no `ETag` one made from its body, the same on every instance.
     pub fn add_etag(self) -> Self {
-        self.with(|settings| settings.adds_etag = true)
+        self.with(|config| config.adds_etag = true)
     }
 
     /// Leaves `Cache-Tag` in responses, for a CDN further out.
     pub fn expose_cache_tags(self) -> Self {
-        self.with(|settings| settings.exposes_tags = true)
+        self.with(|config| config.exposes_tags = true)
+    }
+
+    /// Puts a [`CacheStatus`](super::CacheStatus) in each response's extensions, for layers further
+    /// out to read. This is off by default because it makes every hit allocate more.
+    pub fn status_extension(self) -> Self {
+        self.with(|config| config.adds_status_extension = true)
     }
 
     /// Also caches, by its body, each POST that `is_read` finds to change nothing: a search, or a
@@ -207,24 +204,16 @@ impl HttpCacheLayer {
         max_body: usize,
         is_read: impl Fn(&Parts, &[u8]) -> bool + Send + Sync + 'static,
     ) -> PostCacheLayer {
-        PostCacheLayer {
-            route: self.route,
-            reads: Arc::new(Reads { max_body, is_read: Box::new(is_read) }),
-        }
+        PostCacheLayer::new(self, max_body, Arc::new(is_read))
     }
 
-    #[cfg(feature = "grpc")]
-    pub(crate) fn ignore_host(self) -> Self {
-        self.with(|settings| settings.ignores_host = true)
+    #[inline]
+    pub(crate) fn pipeline(&self) -> &Arc<Pipeline> {
+        &self.pipeline
     }
 
-    #[cfg(feature = "grpc")]
-    pub(crate) fn labels(self, labels: bool) -> Self {
-        self.with(|settings| settings.labels = labels)
-    }
-
-    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
-        change(Arc::make_mut(&mut Arc::make_mut(&mut self.route).settings));
+    pub(crate) fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
+        change(Arc::make_mut(&mut self.pipeline).config_mut());
         self
     }
 }
@@ -233,6 +222,6 @@ impl<S> Layer<S> for HttpCacheLayer {
     type Service = HttpCache<S>;
 
     fn layer(&self, inner: S) -> HttpCache<S> {
-        HttpCache { inner, route: self.route.clone() }
+        HttpCache::new(inner, self.clone())
     }
 }

@@ -29,47 +29,29 @@
 //! # Ok(()) }
 //! ```
 
-mod body;
-mod buffer;
-mod draft;
-mod exchange;
-mod fetch;
+pub(crate) mod body;
+pub(crate) mod config;
+mod entry;
 mod future;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
-mod inner;
-mod inquiry;
-mod key;
-mod label;
 mod layer;
-mod narrow;
+mod load;
+mod pipeline;
 mod post;
 #[cfg(test)]
 mod properties;
-mod protocol;
-mod replay;
-mod route;
-mod rules;
+pub(crate) mod protocol;
+mod request;
+pub(crate) mod response;
+pub(crate) mod rules;
 mod service;
-mod settings;
-mod stack;
-mod statics;
-mod stored;
-mod write;
+mod status;
 
 pub use self::body::CacheBody;
 pub use self::future::ResponseFuture;
 pub use self::layer::HttpCacheLayer;
 pub use self::post::{PostCache, PostCacheLayer};
+pub use self::rules::reason::Reason;
 pub use self::service::HttpCache;
-
-/// What the gRPC layer builds on.
-#[cfg(feature = "grpc")]
-pub(crate) mod parts {
-    pub(crate) use super::buffer::read_request;
-    pub(crate) use super::protocol::{Protocol, Quality};
-    pub(crate) use super::route::{Content, Route};
-    pub(crate) use super::rules::field::grpc_subtype;
-    pub(crate) use super::rules::reason::Reason;
-    pub(crate) use super::settings::Finish;
-}
+pub use self::status::CacheStatus;

@@ -8,41 +8,40 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Method, Request, Response};
 use http_body::Body;
-use tower::Service;
+use tower::{Layer, Service};
 
-use tower_layer::Layer;
-
-use super::body::CacheBody;
-use super::buffer::read_request;
-use super::future::ResponseFuture;
-use super::route::{Content, Route};
-use super::service::HttpCache;
-use super::write::mark_as_read;
+use super::body::read_request;
+use super::request::write::mark_as_read;
+use super::{CacheBody, HttpCacheLayer, ResponseFuture};
 
 type IsRead = dyn Fn(&Parts, &[u8]) -> bool + Send + Sync;
 
-/// Which POST requests only read.
-pub(super) struct Reads {
-    pub max_body: usize,
-    pub is_read: Box<IsRead>,
-}
-
-/// The layer that [`HttpCacheLayer::cache_post`](super::HttpCacheLayer::cache_post) gives.
-#[derive(Clone, Debug)]
+/// The layer that [`HttpCacheLayer::cache_post`] gives.
+#[derive(Clone)]
 #[must_use]
 pub struct PostCacheLayer {
-    pub(super) route: Arc<Route>,
-    pub(super) reads: Arc<Reads>,
+    http: HttpCacheLayer,
+    max_body: usize,
+    is_read: Arc<IsRead>,
+}
+
+impl PostCacheLayer {
+    pub(super) fn new(http: HttpCacheLayer, max_body: usize, is_read: Arc<IsRead>) -> Self {
+        Self { http, max_body, is_read }
+    }
 }
 
 impl<S> Layer<S> for PostCacheLayer {
     type Service = PostCache<S>;
 
     fn layer(&self, inner: S) -> PostCache<S> {
-        PostCache {
-            http: HttpCache { inner, route: self.route.clone() },
-            reads: self.reads.clone(),
-        }
+        PostCache::new(inner, self.clone())
+    }
+}
+
+impl fmt::Debug for PostCacheLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PostCacheLayer").field(&self.http).field(&self.max_body).finish()
     }
 }
 
@@ -50,8 +49,17 @@ impl<S> Layer<S> for PostCacheLayer {
 /// a [`CacheBody`], which axum takes like any other.
 #[derive(Clone, Debug)]
 pub struct PostCache<S> {
-    http: HttpCache<S>,
-    reads: Arc<Reads>,
+    inner: S,
+    layer: PostCacheLayer,
+}
+
+impl<S> PostCache<S> {
+    /// Caches the responses of `inner`, with the cache and the options of `layer`.
+    pub fn new(inner: S, layer: PostCacheLayer) -> Self {
+        Self { inner, layer }
+    }
+
+    inner_service_accessors!();
 }
 
 impl<S, B, R> Service<Request<B>> for PostCache<S>
@@ -73,27 +81,21 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         if request.method() != Method::POST {
-            return self.http.call(request.map(CacheBody::untouched));
+            return self.layer.http.pipeline().call(&self.inner, request.map(CacheBody::untouched));
         }
-        let Self { mut http, reads } = self.clone();
+        let Self { inner, layer } = self.clone();
         ResponseFuture::boxed(async move {
-            let (mut request, body) = request.into_parts();
-            let (body, content) = read_request(body, &request.headers, reads.max_body).await;
-            let response = match content.filter(|content| (reads.is_read)(&request, content)) {
-                Some(content) => {
-                    mark_as_read(&mut request);
-                    let content = Content { bytes: Some(&content), call: None };
-                    http.route.read(&http.inner, Request::from_parts(request, body), content)
+            let pipeline = layer.http.pipeline();
+            let (mut head, body) = request.into_parts();
+            let (body, bytes) = read_request(body, &head.headers, layer.max_body).await;
+            let response = match bytes {
+                Some(bytes) if (layer.is_read)(&head, &bytes) => {
+                    mark_as_read(&mut head);
+                    pipeline.read(&inner, Request::from_parts(head, body), Some(&bytes), None)
                 }
-                None => http.call(Request::from_parts(request, body)),
+                _ => pipeline.call(&inner, Request::from_parts(head, body)),
             };
             response.await
         })
-    }
-}
-
-impl fmt::Debug for Reads {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reads").field("max_body", &self.max_body).finish_non_exhaustive()
     }
 }

@@ -8,8 +8,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
+use tower_levee_core::CachePolicy;
 
-use super::body::Whole;
+use super::body::FullBody;
+use super::entry::{Head, format};
 use super::fuzzing;
 use super::rules::conditional::Validators;
 use super::rules::directives::Directives;
@@ -18,7 +20,6 @@ use super::rules::field::{date, members, number};
 use super::rules::range::{Selection, select};
 use super::rules::tags;
 use super::rules::vary::{Variant, selectors};
-use super::stored::{Head, Stored};
 
 /// What junk is made of, separated by `|`.
 const WORDS: &str = "max-age=|s-maxage=|stale-if-error=|private|no-store|no-cache|public|bytes=|\
@@ -227,24 +228,22 @@ fn a_stored_response_survives_encoding_and_damage_does_no_harm() {
             status: StatusCode::from_u16(rng.random_range(200..600)).unwrap(),
             headers,
             age: rng.random(),
-            suits_authorized: rng.random(),
-            own_etag: rng.random(),
-            declared: [
-                None,
-                Some(Duration::ZERO),
-                Some(Duration::from_secs(rng.random_range(0..999))),
-            ],
+            allows_authorization: rng.random(),
+            has_generated_etag: rng.random(),
+            declared: CachePolicy::new()
+                .stale_while_revalidate(Duration::ZERO)
+                .stale_if_error(Duration::from_secs(rng.random_range(0..999))),
             echoed: vec![USER_AGENT],
         };
         let trailers = rng.random::<bool>().then(|| Box::new(trailers));
-        let body = Whole { data: Bytes::from(junk(rng)), trailers };
-        let payload = head.encode(&Vec::new(), &body);
+        let body = FullBody { data: Bytes::from(junk(rng)), trailers };
+        let payload = format::encode(&head, &Vec::new(), &body);
 
-        let stored = Stored::decode(payload.clone()).unwrap();
+        let stored = format::decode(&payload).unwrap();
         assert_eq!((&stored.head.headers, &stored.body.trailers), (&head.headers, &body.trailers));
-        assert_eq!(stored.head.encode(&Vec::new(), &stored.body), payload);
+        assert_eq!(format::encode(&stored.head, &Vec::new(), &stored.body), payload);
         let cut = rng.random_range(0..payload.len() - body.data.len());
-        assert!(Stored::decode(payload.slice(..cut)).is_none());
+        assert!(format::decode(&payload.slice(..cut)).is_none());
 
         let mut damaged = payload.to_vec();
         damaged[cut] = rng.random();

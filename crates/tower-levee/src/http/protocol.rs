@@ -7,31 +7,37 @@ use tower_levee_core::front_end::Refusal;
 /// A protocol's own judgement of a response, before the rules of HTTP caching have theirs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(feature = "grpc"), allow(dead_code))]
-pub(crate) enum Quality {
-    Good,
+pub(crate) enum Outcome {
+    Ok,
     /// A proper answer, but not one to keep.
-    Unfit,
+    Uncacheable,
     Failed,
 }
 
 pub(crate) trait Protocol: Send + Sync {
-    /// Judges a response by its head.
-    fn head(&self, _status: StatusCode, _headers: &HeaderMap) -> Quality {
-        Quality::Good
+    fn judge_head(&self, _status: StatusCode, _headers: &HeaderMap) -> Outcome {
+        Outcome::Ok
     }
 
-    /// Judges a response with a good head by the rest.
-    fn end(&self, _body: &[u8], _trailers: Option<&HeaderMap>) -> Quality {
-        Quality::Good
+    /// Judges the rest of a response whose head was `Ok`.
+    fn judge_body(&self, _body: &[u8], _trailers: Option<&HeaderMap>) -> Outcome {
+        Outcome::Ok
     }
 
-    /// Takes out of a request what must not bind the others whom its load serves.
-    fn depersonalize(&self, _request: &mut HeaderMap) {}
+    /// Removes what concerns only its own caller from a request whose load serves others too.
+    fn prepare_shared_load(&self, _request: &mut HeaderMap) {}
 
+    /// The error for a request that the engine could not answer.
     fn refuse(&self, refusal: &Refusal) -> Response<()>;
 }
 
-pub(super) struct Http;
+impl Default for &'static dyn Protocol {
+    fn default() -> Self {
+        &Http
+    }
+}
+
+struct Http;
 
 impl Protocol for Http {
     fn refuse(&self, refusal: &Refusal) -> Response<()> {

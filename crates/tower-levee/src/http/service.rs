@@ -1,26 +1,39 @@
 //! The service that the layer makes.
 
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::{Method, Request, Response};
+use http::{Request, Response};
 use http_body::Body;
 use tower::Service;
+use tower_levee_core::Cache;
 
-use super::body::CacheBody;
-use super::future::ResponseFuture;
-use super::route::{Content, Route};
-use super::rules::reason::Reason;
+use super::{CacheBody, HttpCacheLayer, ResponseFuture};
 
-/// The service that [`HttpCacheLayer`](super::HttpCacheLayer) makes.
+/// The service that [`HttpCacheLayer`] makes.
 ///
 /// It is always ready, and readies a clone of the inner service only to call it. So hits keep
 /// flowing while a `ConcurrencyLimit` or `Buffer` inside is full.
 #[derive(Clone, Debug)]
 pub struct HttpCache<S> {
-    pub(super) inner: S,
-    pub(super) route: Arc<Route>,
+    inner: S,
+    layer: HttpCacheLayer,
+}
+
+impl<S> HttpCache<S> {
+    /// Caches the responses of `inner`, with the cache and the options of `layer`.
+    pub fn new(inner: S, layer: HttpCacheLayer) -> Self {
+        Self { inner, layer }
+    }
+
+    inner_service_accessors!();
+}
+
+impl HttpCache<()> {
+    /// The same as [`HttpCacheLayer::new`].
+    pub fn layer(cache: &Cache) -> HttpCacheLayer {
+        HttpCacheLayer::new(cache)
+    }
 }
 
 impl<S, B, R> Service<Request<B>> for HttpCache<S>
@@ -43,19 +56,6 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let Self { inner, route } = self;
-        match *request.method() {
-            Method::GET | Method::HEAD
-                if request.body().is_end_stream()
-                    || request.body().size_hint().exact() == Some(0) =>
-            {
-                route.read(inner, request, Content::default())
-            }
-            Method::GET | Method::HEAD => route.bypass(inner.clone(), request, Reason::RequestBody),
-            ref method if method.is_safe() || method == Method::CONNECT => {
-                route.bypass(inner.clone(), request, Reason::Method)
-            }
-            _ => ResponseFuture::boxed(route.clone().write(inner.clone(), request)),
-        }
+        self.layer.pipeline().call(&self.inner, request)
     }
 }

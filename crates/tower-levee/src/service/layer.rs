@@ -1,3 +1,5 @@
+//! The layer and its builder methods.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,12 +9,23 @@ use serde::de::DeserializeOwned;
 use tower_layer::Layer;
 use tower_levee_core::{Cache, CachePolicy, Codec, MessagePack, TypedCache};
 
-use super::middleware::{CacheService, Settings};
+use super::CacheService;
+
+type Callback<A, R> = Arc<dyn Fn(&A) -> R + Send + Sync>;
+
+/// What the builder methods have chosen.
+pub(super) struct Config<Request, T> {
+    pub values: TypedCache<T>,
+    pub key: Callback<Request, Option<String>>,
+    pub defaults: CachePolicy,
+    pub tags: Callback<Request, Vec<String>>,
+    pub policy: Callback<T, CachePolicy>,
+}
 
 /// Caches a service from `Request` to `T`. See the [module docs](super) for an example.
 #[must_use]
 pub struct CacheLayer<Request, T> {
-    settings: Arc<Settings<Request, T>>,
+    config: Arc<Config<Request, T>>,
 }
 
 impl<Request, T: Send + Sync + 'static> CacheLayer<Request, T> {
@@ -40,29 +53,29 @@ impl<Request, T: Send + Sync + 'static> CacheLayer<Request, T> {
         key: impl Fn(&Request) -> Option<K> + Send + Sync + 'static,
         codec: impl Codec<T>,
     ) -> Self {
-        let settings = Settings {
+        let config = Config {
             values: TypedCache::with_codec(cache, name, codec),
             key: Arc::new(move |request| key(request).map(Into::into)),
             defaults: CachePolicy::new(),
             tags: Arc::new(|_| Vec::new()),
             policy: Arc::new(|_| CachePolicy::new()),
         };
-        Self { settings: Arc::new(settings) }
+        Self { config: Arc::new(config) }
     }
 
     /// See [`CachePolicy::ttl()`].
     pub fn ttl(self, ttl: Duration) -> Self {
-        self.with(|settings| settings.defaults.ttl = Some(ttl))
+        self.with(|config| config.defaults.ttl = Some(ttl))
     }
 
     /// See [`CachePolicy::stale_while_revalidate()`].
     pub fn stale_while_revalidate(self, window: Duration) -> Self {
-        self.with(|settings| settings.defaults.stale_while_revalidate = Some(window))
+        self.with(|config| config.defaults.stale_while_revalidate = Some(window))
     }
 
     /// See [`CachePolicy::stale_if_error()`].
     pub fn stale_if_error(self, window: Duration) -> Self {
-        self.with(|settings| settings.defaults.stale_if_error = Some(window))
+        self.with(|config| config.defaults.stale_if_error = Some(window))
     }
 
     /// Tags for each entry, from its request.
@@ -70,31 +83,40 @@ impl<Request, T: Send + Sync + 'static> CacheLayer<Request, T> {
         self,
         tags: impl Fn(&Request) -> I + Send + Sync + 'static,
     ) -> Self {
-        self.with(|settings| {
-            settings.tags =
-                Arc::new(move |request| tags(request).into_iter().map(Into::into).collect())
-        })
+        let tags = move |request: &Request| tags(request).into_iter().map(Into::into).collect();
+        self.with(|config| config.tags = Arc::new(tags))
     }
 
     /// Decides from each response its TTL, its stale windows, more tags, and whether it is stored.
     /// What the policy leaves unsaid comes from this layer.
     pub fn policy(self, policy: impl Fn(&T) -> CachePolicy + Send + Sync + 'static) -> Self {
-        self.with(|settings| settings.policy = Arc::new(policy))
+        self.with(|config| config.policy = Arc::new(policy))
     }
 
     /// See [`TypedCache::version`].
     pub fn version(self, version: u32) -> Self {
-        self.with(|settings| settings.values = settings.values.clone().version(version))
+        self.with(|config| config.values = config.values.clone().version(version))
     }
 
     /// See [`TypedCache::validate`].
     pub fn validate(self, validate: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
-        self.with(|settings| settings.values = settings.values.clone().validate(validate))
+        self.with(|config| config.values = config.values.clone().validate(validate))
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Settings<Request, T>)) -> Self {
-        change(Arc::make_mut(&mut self.settings));
-        self
+    pub(super) fn config(&self) -> &Config<Request, T> {
+        &self.config
+    }
+
+    fn with(self, change: impl FnOnce(&mut Config<Request, T>)) -> Self {
+        let mut config = Config {
+            values: self.config.values.clone(),
+            key: self.config.key.clone(),
+            defaults: self.config.defaults.clone(),
+            tags: self.config.tags.clone(),
+            policy: self.config.policy.clone(),
+        };
+        change(&mut config);
+        Self { config: Arc::new(config) }
     }
 }
 
@@ -102,18 +124,18 @@ impl<S, Request, T> Layer<S> for CacheLayer<Request, T> {
     type Service = CacheService<S, Request, T>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        CacheService { inner, settings: self.settings.clone() }
+        CacheService::new(inner, self.clone())
     }
 }
 
 impl<Request, T> Clone for CacheLayer<Request, T> {
     fn clone(&self) -> Self {
-        Self { settings: self.settings.clone() }
+        Self { config: self.config.clone() }
     }
 }
 
 impl<Request, T> fmt::Debug for CacheLayer<Request, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("CacheLayer").field(&self.settings.values).finish()
+        f.debug_tuple("CacheLayer").field(&self.config.values).finish()
     }
 }

@@ -1,28 +1,43 @@
+//! The service that the layer makes.
+
 use std::fmt;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tower::{Service, ServiceExt};
-use tower_levee_core::{CachePolicy, Cached, LoadError, TypedCache};
+use tower_levee_core::{Cache, Cached, LoadError};
 
-use super::future::ResponseFuture;
+use super::{CacheLayer, ResponseFuture};
 
-type Callback<A, R> = Arc<dyn Fn(&A) -> R + Send + Sync>;
-
-pub(super) struct Settings<Request, T> {
-    pub values: TypedCache<T>,
-    pub key: Callback<Request, Option<String>>,
-    pub defaults: CachePolicy,
-    pub tags: Callback<Request, Vec<String>>,
-    pub policy: Callback<T, CachePolicy>,
-}
-
-/// The service that [`CacheLayer`](super::CacheLayer) makes.
+/// The service that [`CacheLayer`] makes.
 ///
 /// It is always ready, and readies a clone of the inner service only to call it.
 pub struct CacheService<S, Request, T> {
-    pub(super) inner: S,
-    pub(super) settings: Arc<Settings<Request, T>>,
+    inner: S,
+    layer: CacheLayer<Request, T>,
+}
+
+impl<S, Request, T> CacheService<S, Request, T> {
+    /// Caches the responses of `inner`, with the cache, the key and the options of `layer`.
+    pub fn new(inner: S, layer: CacheLayer<Request, T>) -> Self {
+        Self { inner, layer }
+    }
+
+    inner_service_accessors!();
+}
+
+impl<Request, T: Serialize + DeserializeOwned + Send + Sync + 'static>
+    CacheService<(), Request, T>
+{
+    /// The same as [`CacheLayer::new`].
+    pub fn layer<K: Into<String>>(
+        cache: &Cache,
+        name: &str,
+        key: impl Fn(&Request) -> Option<K> + Send + Sync + 'static,
+    ) -> CacheLayer<Request, T> {
+        CacheLayer::new(cache, name, key)
+    }
 }
 
 impl<S, Request, T> Service<Request> for CacheService<S, Request, T>
@@ -43,41 +58,31 @@ where
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        let Self { inner, settings } = &*self;
-        let Some(key) = (settings.key)(&request) else {
-            settings.values.count_declined();
-            return ResponseFuture::bypass(inner.clone().oneshot(request));
+        let config = self.layer.config();
+        let Some(key) = (config.key)(&request) else {
+            config.values.count_declined();
+            return ResponseFuture::bypass(self.inner.clone().oneshot(request));
         };
-        let work = || {
-            let defaults = settings.defaults.clone().tags((settings.tags)(&request));
-            let (policy, inner) = (settings.policy.clone(), inner.clone());
+        // Only a miss or a refresh needs the policy and the load, so a plain hit makes neither.
+        let prepare_load = || {
+            let defaults = config.defaults.clone().tags((config.tags)(&request));
+            let policy = config.policy.clone();
+            let inner = self.inner.clone();
             (move |value: &T| policy(value).or(&defaults), move || inner.oneshot(request))
         };
-        match settings.values.peek(&key, work) {
+        match config.values.peek(&key, prepare_load) {
             Ok(value) => ResponseFuture::hit(value),
-            Err(work) => {
-                let (policy, load) = work();
-                ResponseFuture::miss(settings.values.fetch(&key, policy, load))
+            Err(prepare_load) => {
+                let (policy, load) = prepare_load();
+                ResponseFuture::miss(config.values.fetch(&key, policy, load))
             }
-        }
-    }
-}
-
-impl<Request, T> Clone for Settings<Request, T> {
-    fn clone(&self) -> Self {
-        Self {
-            values: self.values.clone(),
-            key: self.key.clone(),
-            defaults: self.defaults.clone(),
-            tags: self.tags.clone(),
-            policy: self.policy.clone(),
         }
     }
 }
 
 impl<S: Clone, Request, T> Clone for CacheService<S, Request, T> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), settings: self.settings.clone() }
+        Self::new(self.inner.clone(), self.layer.clone())
     }
 }
 
@@ -85,7 +90,7 @@ impl<S: fmt::Debug, Request, T> fmt::Debug for CacheService<S, Request, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CacheService")
             .field("inner", &self.inner)
-            .field("values", &self.settings.values)
+            .field("layer", &self.layer)
             .finish()
     }
 }

@@ -9,7 +9,7 @@ use super::field::date;
 
 /// What a response offers to conditional requests.
 #[derive(Debug)]
-pub(in crate::http) struct Validators {
+pub(crate) struct Validators {
     etag: Option<HeaderValue>,
     last_modified: Option<SystemTime>,
     date: Option<SystemTime>,
@@ -33,26 +33,21 @@ impl Validators {
             return theirs.any(|tag| tag == b"*" || Some(opaque(tag)) == ours);
         }
         let since = request.get(IF_MODIFIED_SINCE).and_then(date);
-        self.last_modified
-            .or(self.date)
-            .zip(since)
-            .is_some_and(|(modified, since)| modified <= since)
+        let modified = self.last_modified.or(self.date);
+        matches!((modified, since), (Some(modified), Some(since)) if modified <= since)
     }
 
-    /// Whether the caller's other parts, if it names any, are of exactly this response.
+    /// Whether `If-Range`, if the request has one, names exactly this response.
     pub fn allows_range(&self, request: &HeaderMap) -> bool {
-        let Some(condition) = request.get(IF_RANGE) else {
-            return true;
-        };
+        let Some(condition) = request.get(IF_RANGE) else { return true };
         let tag = condition.as_bytes().trim_ascii();
         if tag.starts_with(b"\"") {
             return self.etag() == Some(tag);
         }
-        // A second can hold two changes, so a date proves nothing until it is over.
-        let is_strong = |modified: &SystemTime| self.date.is_none_or(|date| *modified < date);
-        self.last_modified
-            .filter(is_strong)
-            .is_some_and(|modified| date(condition) == Some(modified))
+        let Some(modified) = self.last_modified else { return false };
+        // A resource can change twice in a second, so its date counts only once that second is over.
+        let is_strong = self.date.is_none_or(|date| modified < date);
+        is_strong && date(condition) == Some(modified)
     }
 
     fn etag(&self) -> Option<&[u8]> {
@@ -60,8 +55,8 @@ impl Validators {
     }
 }
 
-/// An entity tag may hold a comma, and knows no escapes.
-pub(in crate::http) fn entity_tags(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// Splits a list of entity tags, which may hold commas and have no escapes.
+fn entity_tags(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut quoted = false;
     let splits = move |&byte: &u8| {
         quoted ^= byte == b'"';
@@ -70,7 +65,7 @@ pub(in crate::http) fn entity_tags(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     line.split(splits).map(<[u8]>::trim_ascii).filter(|tag| !tag.is_empty())
 }
 
-/// A tag without its mark of weakness.
+/// A tag without its `W/` prefix.
 fn opaque(tag: &[u8]) -> &[u8] {
     tag.strip_prefix(b"W/").unwrap_or(tag)
 }

@@ -11,14 +11,14 @@ use super::field::{joined, members, number, parameter, split};
 const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(in crate::http) struct Directives {
+pub(crate) struct Directives {
     pub max_age: Option<Duration>,
     pub s_maxage: Option<Duration>,
     pub stale_while_revalidate: Option<Duration>,
     pub stale_if_error: Option<Duration>,
-    /// Also when it names fields: those cannot be left out safely.
+    /// Also set by `no-cache="name"`, because the named fields cannot be left out safely.
     pub no_cache: bool,
-    /// Also when it names fields.
+    /// Also set by `private="name"`.
     pub private: bool,
     pub no_store: bool,
     pub public: bool,
@@ -47,7 +47,7 @@ impl Directives {
             let (name, value) = parameter(&member);
             directives.add(name, Some(value.and_then(number).unwrap_or(0)));
 
-            // A missing comma or an unclosed quote must not hide a ban.
+            // A missing comma or an unclosed quote must not hide a directive that forbids storing.
             let unquoted = if member.ends_with(b"\"") { name } else { &member };
             for word in unquoted.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'-') {
                 if matches!(word, b"private" | b"no-store" | b"no-cache") {
@@ -65,14 +65,10 @@ impl Directives {
         let dictionary: Dictionary = Parser::new(&value).parse().ok()?;
         let mut directives = Self::default();
         for (name, entry) in &dictionary {
-            let ListEntry::Item(item) = entry else {
-                continue;
-            };
+            let ListEntry::Item(item) = entry else { continue };
             if item.bare_item.as_boolean() != Some(false) {
-                let seconds = item
-                    .bare_item
-                    .as_integer()
-                    .and_then(|seconds| i64::from(seconds).try_into().ok());
+                let seconds = item.bare_item.as_integer().map(i64::from);
+                let seconds = seconds.and_then(|seconds| seconds.try_into().ok());
                 directives.add(name.as_str().as_bytes(), seconds)?;
             }
         }
@@ -104,7 +100,7 @@ impl Directives {
 }
 
 /// HTTP/1.0's way to say `no-cache`, which counts only without `Cache-Control`.
-pub(in crate::http) fn pragma_no_cache(headers: &HeaderMap) -> bool {
+pub(crate) fn pragma_no_cache(headers: &HeaderMap) -> bool {
     !headers.contains_key(CACHE_CONTROL)
         && members(headers, &PRAGMA).any(|member| member.eq_ignore_ascii_case(b"no-cache"))
 }

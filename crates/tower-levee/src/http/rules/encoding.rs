@@ -6,7 +6,7 @@ const KNOWN: [&str; 6] = ["identity", "gzip", "deflate", "br", "zstd", "compress
 
 /// A set of the codings in [`KNOWN`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::http) struct Codings(u8);
+pub(crate) struct Codings(u8);
 
 impl Codings {
     pub const IDENTITY: Self = Self(1);
@@ -15,16 +15,16 @@ impl Codings {
     /// One coding, if it is known.
     pub fn named(name: &[u8]) -> Option<Self> {
         let name = if name.eq_ignore_ascii_case(b"x-gzip") { b"gzip" } else { name };
-        KNOWN
-            .iter()
-            .position(|known| name.eq_ignore_ascii_case(known.as_bytes()))
-            .map(|bit| Self(1 << bit))
+        let bit = KNOWN.iter().position(|known| name.eq_ignore_ascii_case(known.as_bytes()))?;
+        Some(Self(1 << bit))
     }
 
     /// What these lines of `Accept-Encoding` allow. A client that sends none can, in practice,
     /// decode nothing.
     pub fn accepted<'a>(lines: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        let (mut allowed, mut refused, mut others) = (0, 0, Self::IDENTITY.0);
+        let mut allowed = 0;
+        let mut refused = 0;
+        let mut unnamed = Self::IDENTITY.0;
         for member in lines.into_iter().flat_map(|line| split(line, b',')) {
             let mut pieces = split(member, b';');
             let name = pieces.next().unwrap_or_default();
@@ -35,12 +35,12 @@ impl Codings {
                 (Some(coding), false) => allowed |= coding.0,
                 (Some(coding), true) => refused |= coding.0,
                 (None, _) if name == b"*" => {
-                    others = if is_refused { 0 } else { (1 << KNOWN.len()) - 1 }
+                    unnamed = if is_refused { 0 } else { (1 << KNOWN.len()) - 1 }
                 }
                 (None, _) => {}
             }
         }
-        Self((allowed | others) & !refused)
+        Self((allowed | unnamed) & !refused)
     }
 
     pub fn contains(self, other: Self) -> bool {
@@ -49,7 +49,6 @@ impl Codings {
 }
 
 fn is_positive(weight: Option<&[u8]>) -> bool {
-    weight
-        .and_then(|weight| str::from_utf8(weight).ok()?.parse::<f32>().ok())
-        .is_some_and(|weight| weight > 0.0)
+    let weight = weight.and_then(|weight| str::from_utf8(weight).ok()?.parse::<f32>().ok());
+    weight.is_some_and(|weight| weight > 0.0)
 }

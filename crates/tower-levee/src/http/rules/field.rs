@@ -7,8 +7,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// The members of a list in one line, trimmed and without empty ones. A separator between double
 /// quotes does not split.
-pub(in crate::http) fn split(line: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
-    let (mut quoted, mut escaped) = (false, false);
+pub(crate) fn split(line: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let mut quoted = false;
+    let mut escaped = false;
     let splits = move |&byte: &u8| {
         let literal = std::mem::replace(&mut escaped, false);
         escaped = quoted && !literal && byte == b'\\';
@@ -19,7 +20,7 @@ pub(in crate::http) fn split(line: &[u8], separator: u8) -> impl Iterator<Item =
 }
 
 /// The members of a comma-separated header, over all its lines.
-pub(in crate::http) fn members<'a>(
+pub(crate) fn members<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
@@ -27,26 +28,25 @@ pub(in crate::http) fn members<'a>(
 }
 
 /// All lines of a header as one, or `None` if it has none.
-pub(in crate::http) fn joined(headers: &HeaderMap, name: &HeaderName) -> Option<Vec<u8>> {
+pub(crate) fn joined(headers: &HeaderMap, name: &HeaderName) -> Option<Vec<u8>> {
     let lines: Vec<_> =
         headers.get_all(name).iter().map(|line| line.as_bytes().trim_ascii()).collect();
     (!lines.is_empty()).then(|| lines.join(&b", "[..]))
 }
 
 /// `name=value` or `name`, trimmed, and without any quotes around the value.
-pub(in crate::http) fn parameter(member: &[u8]) -> (&[u8], Option<&[u8]>) {
+pub(crate) fn parameter(member: &[u8]) -> (&[u8], Option<&[u8]>) {
     let mut sides = member.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
     let name = sides.next().unwrap_or_default();
-    (
-        name,
-        sides.next().map(|value| {
-            value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\"")).unwrap_or(value)
-        }),
-    )
+    let value = sides.next().map(|value| match value {
+        [b'"', unquoted @ .., b'"'] => unquoted,
+        _ => value,
+    });
+    (name, value)
 }
 
-/// Digits and nothing else. A number too large for the result is the largest.
-pub(in crate::http) fn number(digits: &[u8]) -> Option<u64> {
+/// Parses digits and nothing else. A number that is too large saturates.
+pub(crate) fn number(digits: &[u8]) -> Option<u64> {
     let push = |number: u64, digit: &u8| {
         Some(number.saturating_mul(10).saturating_add(char::from(*digit).to_digit(10)?.into()))
     };
@@ -54,7 +54,7 @@ pub(in crate::http) fn number(digits: &[u8]) -> Option<u64> {
 }
 
 /// An HTTP date in any of its three forms, in any letter case.
-pub(in crate::http) fn date(value: &HeaderValue) -> Option<SystemTime> {
+pub(crate) fn date(value: &HeaderValue) -> Option<SystemTime> {
     let mut in_word = false;
     let capitalize = |letter: char| {
         let first = !std::mem::replace(&mut in_word, letter.is_ascii_alphabetic());
@@ -65,10 +65,9 @@ pub(in crate::http) fn date(value: &HeaderValue) -> Option<SystemTime> {
 }
 
 /// Whether the first value of a header is `media_type`, with or without parameters.
-pub(in crate::http) fn is_media_type(value: Option<&HeaderValue>, media_type: &str) -> bool {
-    value
-        .and_then(|value| split(value.as_bytes(), b';').next())
-        .is_some_and(|found| found.eq_ignore_ascii_case(media_type.as_bytes()))
+pub(crate) fn is_media_type(value: Option<&HeaderValue>, media_type: &str) -> bool {
+    let found = value.and_then(|value| split(value.as_bytes(), b';').next());
+    found.is_some_and(|found| found.eq_ignore_ascii_case(media_type.as_bytes()))
 }
 
 /// What follows `application/grpc` in a request's `Content-Type`, if that begins so.

@@ -13,71 +13,64 @@ use super::reason::Reason;
 
 const LONGEST_HEURISTIC: Duration = Duration::from_secs(24 * 3600);
 
-/// Redis keeps an entry that the origin can confirm for as long again as it was fresh, within these.
-const REVALIDATION: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(3600));
+/// An entry with a validator is kept for revalidation as long again as it was fresh, within these.
+const MIN_REVALIDATION: Duration = Duration::from_secs(60);
+const MAX_REVALIDATION: Duration = Duration::from_secs(3600);
 
-/// What is known of an exchange besides the response's status and headers.
-pub(in crate::http) struct Circumstances<'a> {
+/// A response's head, and what is known of how it came about.
+#[derive(Clone, Copy)]
+pub(crate) struct Exchange<'a> {
+    pub status: StatusCode,
+    pub headers: &'a HeaderMap,
     /// The response's own [`CachePolicy`], jittered. It overrides the headers.
     pub declared: &'a CachePolicy,
     /// What the layers say of this status, jittered. The headers override it.
     pub defaults: &'a CachePolicy,
     pub trust_vary: bool,
     /// The request has an `Authorization` that is not in the key.
-    pub authorized: bool,
+    pub has_authorization: bool,
     pub now: SystemTime,
-    /// From sending the request until the response.
+    /// The time from sending the request until the response's head.
     pub delay: Duration,
 }
 
 /// A response that callers other than its own may have.
-pub(in crate::http) struct Shareable {
+pub(crate) struct Shareable<'a> {
+    exchange: Exchange<'a>,
     directives: Directives,
+    /// The directives are from `CDN-Cache-Control`, so `Expires` does not count.
     is_targeted: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(in crate::http) struct Freshness {
-    /// What is left of it.
+pub(crate) struct Freshness {
+    /// What is left of the response's life.
     pub lifetime: Lifetime,
     /// How old the response was when it arrived.
     pub age: Duration,
 }
 
-impl Shareable {
-    pub fn of(
-        status: StatusCode,
-        headers: &HeaderMap,
-        circumstances: &Circumstances<'_>,
-    ) -> Result<Self, Reason> {
+impl<'a> Shareable<'a> {
+    pub fn of(exchange: Exchange<'a>) -> Result<Self, Reason> {
+        let Exchange { status, headers, declared, trust_vary, .. } = exchange;
         let targeted = Directives::targeted(headers);
-        let shareable = Self {
-            directives: targeted.unwrap_or_else(|| Directives::of(headers)),
-            is_targeted: targeted.is_some(),
-        };
-        let directives = &shareable.directives;
-        let understood = status.canonical_reason().is_some();
+        let directives = targeted.unwrap_or_else(|| Directives::of(headers));
+        let shareable = Self { exchange, directives, is_targeted: targeted.is_some() };
 
-        // Only plain RFC 9111 lets one directive lift another's ban.
-        let Directives { private, no_store, .. } = if circumstances.trust_vary {
-            Directives {
-                no_store: directives.no_store && !directives.must_understand,
-                ..*directives
-            }
-        } else {
-            Directives::of_either(headers)
-        };
-        if headers.contains_key(SET_COOKIE)
-            || !circumstances.trust_vary && headers.contains_key("set-cookie2")
+        // By default `private` or `no-store` in either header forbids storing. Plain RFC 9111 lets
+        // `CDN-Cache-Control` or `must-understand` override that.
+        let bans = if trust_vary { directives } else { Directives::of_either(headers) };
+        let no_store = bans.no_store && !(trust_vary && directives.must_understand);
+        if headers.contains_key(SET_COOKIE) || (!trust_vary && headers.contains_key("set-cookie2"))
         {
             Err(Reason::SetCookie)
-        } else if private {
+        } else if bans.private {
             Err(Reason::Private)
-        } else if no_store || circumstances.declared.no_store {
+        } else if no_store || declared.no_store {
             Err(Reason::NoStore)
-        } else if directives.must_understand && !understood {
+        } else if directives.must_understand && status.canonical_reason().is_none() {
             Err(Reason::Status)
-        } else if circumstances.authorized && !shareable.suits_authorized() {
+        } else if exchange.has_authorization && !shareable.allows_authorization() {
             Err(Reason::Authorization)
         } else {
             Ok(shareable)
@@ -85,70 +78,54 @@ impl Shareable {
     }
 
     /// Whether it says that requests with `Authorization` may share it (RFC 9111, section 3.5).
-    pub fn suits_authorized(&self) -> bool {
-        self.directives.public
-            || self.directives.must_revalidate
-            || self.directives.s_maxage.is_some()
+    pub fn allows_authorization(&self) -> bool {
+        let Directives { public, must_revalidate, s_maxage, .. } = self.directives;
+        public || must_revalidate || s_maxage.is_some()
     }
 
     /// `None` if the response is of no later use.
-    pub fn freshness(
-        &self,
-        status: StatusCode,
-        headers: &HeaderMap,
-        circumstances: &Circumstances<'_>,
-    ) -> Option<Freshness> {
-        let Circumstances { declared, defaults, now, .. } = *circumstances;
+    pub fn freshness(&self) -> Option<Freshness> {
+        let Exchange { status, headers, declared, defaults, now, .. } = self.exchange;
         let directives = &self.directives;
         let generated = headers.get(DATE).and_then(date).unwrap_or(now);
-        let age = age(headers, generated, circumstances);
+        let age = self.age(generated);
 
-        // A life that the origin states began when it made the response. One that is configured begins now.
-        let stated = || {
-            directives.s_maxage.or(directives.max_age).or_else(|| self.expires(headers, generated))
-        };
+        // A life that the origin states began when it made the response. A configured one begins now.
+        let stated = directives.s_maxage.or(directives.max_age);
         let (life, spent) = if let Some(ttl) = declared.ttl {
             (ttl, Duration::ZERO)
         } else if directives.no_cache {
             (Duration::ZERO, Duration::ZERO)
-        } else if let Some(life) = stated() {
+        } else if let Some(life) = stated.or_else(|| self.expires(generated)) {
             (life, age)
         } else if pragma_no_cache(headers) {
             return None;
         } else if let Some(ttl) = defaults.ttl {
             (ttl, Duration::ZERO)
         } else {
-            (self.heuristic(status, headers, generated).filter(|_| circumstances.trust_vary)?, age)
+            (self.heuristic(generated)?, age)
         };
 
-        let no_stale =
+        let forbids_stale =
             directives.must_revalidate || directives.proxy_revalidate || directives.no_cache;
-        // `s-maxage` implies `proxy-revalidate`, unless the response itself grants a window.
-        let window = |declared: Option<Duration>,
-                      stated: Option<Duration>,
-                      default: Option<Duration>| {
-            let granted = declared.or(stated).or(default.filter(|_| directives.s_maxage.is_none()));
-            granted
-                .filter(|_| !no_stale)
-                .unwrap_or_default()
-                .saturating_sub(spent.saturating_sub(life))
+        let overdue = spent.saturating_sub(life);
+        let window = |own: Option<Duration>, default: Option<Duration>| match own.or(default) {
+            // `s-maxage` implies `proxy-revalidate`, unless the response itself grants a window.
+            _ if forbids_stale || (own.is_none() && directives.s_maxage.is_some()) => {
+                Duration::ZERO
+            }
+            granted => granted.unwrap_or_default().saturating_sub(overdue),
         };
-        let has_validator = status.is_success()
-            && (headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED));
+        let while_revalidate =
+            declared.stale_while_revalidate.or(directives.stale_while_revalidate);
+        let if_error = declared.stale_if_error.or(directives.stale_if_error);
+        let has_validator = headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED);
         let lifetime = Lifetime {
             fresh: life.saturating_sub(spent),
-            stale_while_revalidate: window(
-                declared.stale_while_revalidate,
-                directives.stale_while_revalidate,
-                defaults.stale_while_revalidate,
-            ),
-            stale_if_error: window(
-                declared.stale_if_error,
-                directives.stale_if_error,
-                defaults.stale_if_error,
-            ),
-            revalidation: if has_validator {
-                life.clamp(REVALIDATION.0, REVALIDATION.1)
+            stale_while_revalidate: window(while_revalidate, defaults.stale_while_revalidate),
+            stale_if_error: window(if_error, defaults.stale_if_error),
+            revalidation: if has_validator && status.is_success() {
+                life.clamp(MIN_REVALIDATION, MAX_REVALIDATION)
             } else {
                 Duration::ZERO
             },
@@ -156,40 +133,32 @@ impl Shareable {
         (!lifetime.retention().is_zero()).then_some(Freshness { lifetime, age })
     }
 
-    /// A malformed `Expires` is in the past, and of several the earliest counts.
-    fn expires(&self, headers: &HeaderMap, generated: SystemTime) -> Option<Duration> {
-        let life = |expires| {
-            date(expires)
-                .and_then(|expires| expires.duration_since(generated).ok())
-                .unwrap_or_default()
-        };
-        headers.get_all(EXPIRES).iter().map(life).min().filter(|_| !self.is_targeted)
+    fn age(&self, generated: SystemTime) -> Duration {
+        let Exchange { headers, now, delay, .. } = self.exchange;
+        // `Date` is rounded down, and servers reuse it for a second, so one second proves no age.
+        let apparent =
+            now.duration_since(generated).unwrap_or_default().as_secs().saturating_sub(1);
+        let stated = members(headers, &AGE).next().and_then(number);
+        let corrected = stated.map(|age| Duration::from_secs(age).saturating_add(delay));
+        corrected.unwrap_or_default().max(Duration::from_secs(apparent))
     }
 
-    /// A tenth of the time since the last change.
-    fn heuristic(
-        &self,
-        status: StatusCode,
-        headers: &HeaderMap,
-        generated: SystemTime,
-    ) -> Option<Duration> {
-        let allowed = self.directives.public
-            || matches!(
-                status.as_u16(),
-                200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501
-            );
-        let unchanged_for = generated
-            .duration_since(date(headers.get(LAST_MODIFIED).filter(|_| allowed)?)?)
-            .ok()?;
+    /// The life that `Expires` gives. A malformed one is in the past, and the earliest one counts.
+    fn expires(&self, generated: SystemTime) -> Option<Duration> {
+        let life = |expires| date(expires)?.duration_since(generated).ok();
+        let lines = self.exchange.headers.get_all(EXPIRES).iter();
+        lines.map(|line| life(line).unwrap_or_default()).min().filter(|_| !self.is_targeted)
+    }
+
+    /// Under plain RFC 9111, a tenth of the time since the last change.
+    fn heuristic(&self, generated: SystemTime) -> Option<Duration> {
+        const STATUSES: [u16; 11] = [200, 203, 204, 300, 301, 308, 404, 405, 410, 414, 501];
+        let Exchange { status, headers, trust_vary, .. } = self.exchange;
+        if !trust_vary || !(self.directives.public || STATUSES.contains(&status.as_u16())) {
+            return None;
+        }
+        let modified = date(headers.get(LAST_MODIFIED)?)?;
+        let unchanged_for = generated.duration_since(modified).ok()?;
         Some((unchanged_for / 10).min(LONGEST_HEURISTIC))
     }
-}
-
-fn age(headers: &HeaderMap, generated: SystemTime, circumstances: &Circumstances<'_>) -> Duration {
-    // `Date` is rounded down, and servers reuse it for a second, so that much proves no age.
-    let apparent =
-        circumstances.now.duration_since(generated).unwrap_or_default().as_secs().saturating_sub(1);
-    let stated = members(headers, &AGE).next().and_then(number);
-    let corrected = stated.map(|age| Duration::from_secs(age).saturating_add(circumstances.delay));
-    corrected.unwrap_or_default().max(Duration::from_secs(apparent))
 }

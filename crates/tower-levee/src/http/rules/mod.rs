@@ -3,7 +3,7 @@
 pub(super) mod conditional;
 pub(super) mod directives;
 pub(super) mod encoding;
-pub(super) mod field;
+pub(crate) mod field;
 pub(super) mod freshness;
 pub(super) mod names;
 pub(super) mod range;

@@ -7,12 +7,12 @@ use http::HeaderName;
 
 /// What a request header does to the key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::http) enum Role {
-    /// Nothing, unless a response varies on it.
+pub(crate) enum HeaderKind {
+    /// Not in the key, and matters only if a response varies on it.
     Harmless,
-    /// Harmless, but the answer from an entry depends on it.
+    /// A condition or a range: not in the key, but it can cut down the answer from an entry.
     Narrowing,
-    /// Harmless, but it may ask for a reload.
+    /// Not in the key, but it may ask for a reload.
     Directive,
     /// Only the origin can evaluate it.
     Precondition,
@@ -29,16 +29,16 @@ pub(in crate::http) enum Role {
 }
 
 #[inline]
-pub(in crate::http) fn role(name: &HeaderName) -> Role {
+pub(crate) fn kind_of(name: &HeaderName) -> HeaderKind {
     match name.as_str() {
-        "host" => Role::Host,
-        "authorization" => Role::Authorization,
-        "cookie" => Role::Cookie,
-        "upgrade" => Role::Upgrade,
-        "forwarded" => Role::Forwarded,
-        "cache-control" | "pragma" => Role::Directive,
-        "if-match" | "if-unmodified-since" => Role::Precondition,
-        "if-none-match" | "if-modified-since" | "if-range" | "range" => Role::Narrowing,
+        "host" => HeaderKind::Host,
+        "authorization" => HeaderKind::Authorization,
+        "cookie" => HeaderKind::Cookie,
+        "upgrade" => HeaderKind::Upgrade,
+        "forwarded" => HeaderKind::Forwarded,
+        "cache-control" | "pragma" => HeaderKind::Directive,
+        "if-match" | "if-unmodified-since" => HeaderKind::Precondition,
+        "if-none-match" | "if-modified-since" | "if-range" | "range" => HeaderKind::Narrowing,
         "accept"
         | "accept-charset"
         | "accept-language"
@@ -50,7 +50,7 @@ pub(in crate::http) fn role(name: &HeaderName) -> Role {
         | "x-forwarded-port"
         | "x-forwarded-proto"
         | "grpc-accept-encoding"
-        | "grpc-encoding" => Role::Keyed,
+        | "grpc-encoding" => HeaderKind::Keyed,
         "accept-encoding"
         | "user-agent"
         | "referer"
@@ -60,15 +60,19 @@ pub(in crate::http) fn role(name: &HeaderName) -> Role {
         | "upgrade-insecure-requests"
         | "content-length"
         | "grpc-timeout"
-        | "cdn-loop" => Role::Harmless,
-        name if is_hop_by_hop(name) || is_client_address(name) || is_trace(name) => Role::Harmless,
-        name if name.starts_with("sec-fetch-") || name.starts_with("sec-ch-") => Role::Harmless,
-        _ => Role::Unlisted,
+        | "cdn-loop" => HeaderKind::Harmless,
+        name if is_hop_by_hop(name) || is_client_address(name) || is_trace(name) => {
+            HeaderKind::Harmless
+        }
+        name if name.starts_with("sec-fetch-") || name.starts_with("sec-ch-") => {
+            HeaderKind::Harmless
+        }
+        _ => HeaderKind::Unlisted,
     }
 }
 
 /// Whether a response header is about one exchange, and so is never replayed.
-pub(in crate::http) fn is_per_exchange(name: &HeaderName) -> bool {
+pub(crate) fn is_per_exchange(name: &HeaderName) -> bool {
     let name = name.as_str();
     is_hop_by_hop(name)
         || is_trace(name)
@@ -117,7 +121,7 @@ fn is_client_address(name: &str) -> bool {
 
 /// Request ids, correlation ids and traces.
 #[inline]
-pub(in crate::http) fn is_trace(name: &str) -> bool {
+pub(crate) fn is_trace(name: &str) -> bool {
     matches!(
         name,
         "x-request-id"

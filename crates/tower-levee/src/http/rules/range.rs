@@ -6,14 +6,14 @@ use super::field::{number, parameter, split};
 
 /// What a `Range` header selects of a body.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::http) enum Selection {
+pub(crate) enum Selection {
     /// The header is malformed, has another unit or has several ranges.
     Whole,
     Part(Range<usize>),
     Unsatisfiable,
 }
 
-pub(in crate::http) fn select(header: &[u8], len: usize) -> Selection {
+pub(crate) fn select(header: &[u8], len: usize) -> Selection {
     match parse(header, len).filter(|_| len > 0) {
         None => Selection::Whole,
         Some(range) if range.is_empty() => Selection::Unsatisfiable,
@@ -22,15 +22,13 @@ pub(in crate::http) fn select(header: &[u8], len: usize) -> Selection {
 }
 
 /// Any other unit, such as `items`, is the origin's own, and may select anything.
-pub(in crate::http) fn is_in_bytes(header: &[u8]) -> bool {
+pub(crate) fn is_in_bytes(header: &[u8]) -> bool {
     parameter(header).0.eq_ignore_ascii_case(b"bytes")
 }
 
 fn parse(header: &[u8], len: usize) -> Option<Range<usize>> {
     let mut ranges = split(parameter(header).1.filter(|_| is_in_bytes(header))?, b',');
-    let (Some(range), None) = (ranges.next(), ranges.next()) else {
-        return None;
-    };
+    let (Some(range), None) = (ranges.next(), ranges.next()) else { return None };
     let dash = range.iter().position(|&byte| byte == b'-')?;
     let offset =
         |digits: &[u8]| number(digits).map(|offset| usize::try_from(offset).unwrap_or(usize::MAX));
@@ -38,7 +36,8 @@ fn parse(header: &[u8], len: usize) -> Option<Range<usize>> {
         ([], suffix) => Some(len.saturating_sub(offset(suffix)?)..len),
         (first, []) => Some(offset(first)?..len),
         (first, last) => {
-            let (first, last) = (offset(first)?, offset(last)?);
+            let first = offset(first)?;
+            let last = offset(last)?;
             (first <= last).then(|| first..len.min(last.saturating_add(1)))
         }
     }

@@ -2,22 +2,29 @@
 
 use http::HeaderValue;
 
+/// Each row gives a reason its name, and the `fwd` parameter of its `Cache-Status`.
 macro_rules! reasons {
-    ($($(#[$doc:meta])* $reason:ident = $name:literal, $forward:literal;)*) => {
-        /// Why a request goes past the cache, or a response is not stored.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[cfg_attr(not(feature = "grpc"), allow(dead_code))]
-        pub(crate) enum Reason {
-            $($(#[$doc])* $reason,)*
+    ($(#[$doc:meta] $reason:ident = $name:literal, $forward:literal;)*) => {
+        /// Why a request went past the cache, or its response was not stored.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Reason {
+            $(#[$doc] $reason,)*
         }
 
         impl Reason {
-            pub const NAMES: &[&str] = &[$($name),*];
+            pub(crate) const NAMES: &[&str] = &[$($name),*];
 
-            /// Its value of `Cache-Status`.
-            pub fn label(self) -> HeaderValue {
+            /// Its name in `Cache-Status`, statistics and metrics, such as `set-cookie`.
+            pub fn name(self) -> &'static str {
+                Self::NAMES[self as usize]
+            }
+
+            pub(crate) fn label(self) -> HeaderValue {
                 match self {
-                    $(Self::$reason => const { HeaderValue::from_static(concat!("levee; fwd=", $forward, "; detail=", $name)) },)*
+                    $(Self::$reason => const {
+                        HeaderValue::from_static(concat!("levee; fwd=", $forward, "; detail=", $name))
+                    })*
                 }
             }
         }
@@ -25,41 +32,48 @@ macro_rules! reasons {
 }
 
 reasons! {
+    /// The request is not a GET, a HEAD or a cached POST.
     Method = "method", "method";
+    /// The request has an `Authorization` header.
     Authorization = "authorization", "bypass";
+    /// The request has a cookie that is not ignored.
     Cookie = "cookie", "bypass";
-    /// A GET has a body, or a body that would be part of the key is too large or too slow.
+    /// A GET has a body, or a gRPC request is too large, too slow or not one message.
     RequestBody = "request-body", "bypass";
+    /// The request asks for another protocol.
     Upgrade = "upgrade", "bypass";
-    /// `If-Match` or `If-Unmodified-Since`.
+    /// The request has a condition or a range that only the origin can evaluate.
     Precondition = "precondition", "bypass";
     /// The layer's `cache_if` said no.
     Declined = "declined", "bypass";
+    /// The client sent `no-store`, and the layer honours that.
     ClientNoStore = "client-no-store", "bypass";
+    /// The URL has more variants than are kept.
     TooManyVariants = "too-many-variants", "bypass";
+    /// The request or the response is for server-sent events.
     EventStream = "event-stream", "bypass";
+    /// The response sets a cookie.
     SetCookie = "set-cookie", "miss";
+    /// The response says `private`.
     Private = "private", "miss";
+    /// The response or its policy says `no-store`.
     NoStore = "no-store", "miss";
+    /// The response varies on something that cannot be matched.
     VaryStar = "vary-star", "miss";
+    /// The status is not one to store.
     Status = "status", "miss";
-    /// Neither the response nor the layer gives it a life.
+    /// Neither the response nor the layer gives a TTL.
     NoLifetime = "no-lifetime", "miss";
+    /// The response is over the cache's `max_entry_size`.
     TooLarge = "too-large", "miss";
-    /// Too many, too long or malformed.
+    /// The tags are too many, too long, malformed or in a trailer.
     Tags = "tags", "miss";
-    /// The body was still open when the caller had to have it. It may yet be stored.
+    /// The body was still open when the caller had to have it. It is stored if it ends well.
     Streaming = "streaming", "miss";
-    /// The origin's answer to a HEAD, a range or a conditional request.
+    /// The origin answered a HEAD, a range or a conditional request.
     Partial = "partial", "miss";
-    /// A layer further in has the say.
+    /// A layer further in caches the response itself, or sent the request past its cache.
     InnerLayer = "inner-layer", "miss";
-    /// An error from the origin, or a body that broke off.
+    /// The origin failed, or its body broke off.
     Failed = "failed", "miss";
-}
-
-impl Reason {
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
-    }
 }

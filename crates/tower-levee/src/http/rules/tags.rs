@@ -9,13 +9,13 @@ use url::Url;
 
 use super::field::joined;
 
-pub(in crate::http) static CACHE_TAG: HeaderName = HeaderName::from_static("cache-tag");
+pub(crate) static CACHE_TAG: HeaderName = HeaderName::from_static("cache-tag");
 const CACHE_GROUPS: HeaderName = HeaderName::from_static("cache-groups");
 const CACHE_GROUP_INVALIDATION: HeaderName = HeaderName::from_static("cache-group-invalidation");
 
 /// From `Cache-Tag` and `Cache-Groups`. `None` if one of them cannot be read: stored without its
 /// tags, the response would outlive their purge.
-pub(in crate::http) fn of_response(headers: &HeaderMap) -> Option<Vec<String>> {
+pub(crate) fn of_response(headers: &HeaderMap) -> Option<Vec<String>> {
     let mut tags = groups(headers, &CACHE_GROUPS)?;
     for line in headers.get_all(&CACHE_TAG) {
         tags.extend(str::from_utf8(line.as_bytes()).ok()?.split(',').map(str::to_owned));
@@ -24,30 +24,23 @@ pub(in crate::http) fn of_response(headers: &HeaderMap) -> Option<Vec<String>> {
 }
 
 /// What the response to a successful write to `path` on `host` invalidates, besides that path.
-pub(in crate::http) fn of_write(host: &str, path: &str, headers: &HeaderMap) -> Vec<Tag> {
+pub(crate) fn of_write(host: &str, path: &str, headers: &HeaderMap) -> Vec<Tag> {
     let locate = |name: HeaderName| {
         let reference = str::from_utf8(headers.get(name)?.as_bytes()).ok()?;
         let base = Url::parse(&format!("http://{host}{path}")).ok()?;
         let target = base.join(reference).ok()?;
-        // The scheme, and with it the port, often changes at a balancer.
+        // Only the hosts are compared, because a balancer often changes the scheme and the port.
         (target.host() == base.host()).then(|| Tag::path(target.path()))
     };
     let groups = groups(headers, &CACHE_GROUP_INVALIDATION).unwrap_or_default();
-    [LOCATION, CONTENT_LOCATION]
-        .into_iter()
-        .filter_map(locate)
-        .chain(groups.iter().map(|group| Tag::named(group)))
-        .collect()
+    let paths = [LOCATION, CONTENT_LOCATION].into_iter().filter_map(locate);
+    paths.chain(groups.iter().map(|group| Tag::named(group))).collect()
 }
 
 fn groups(headers: &HeaderMap, name: &HeaderName) -> Option<Vec<String>> {
-    let Some(value) = joined(headers, name) else {
-        return Some(Vec::new());
-    };
+    let Some(value) = joined(headers, name) else { return Some(Vec::new()) };
     let name = |entry: ListEntry| {
-        let ListEntry::Item(item) = entry else {
-            return None;
-        };
+        let ListEntry::Item(item) = entry else { return None };
         let string = item.bare_item.as_string().map(|string| string.as_str());
         string.or(item.bare_item.as_token().map(|token| token.as_str())).map(str::to_owned)
     };

@@ -9,15 +9,15 @@ use tower_levee_core::front_end::KeyBuf;
 
 use super::encoding::Codings;
 use super::field::{joined, members};
-use super::names::{Role, role};
+use super::names::{HeaderKind, kind_of};
 use super::reason::Reason;
 
 /// Each request header that a response varies on, with the form that it had in the response's own
 /// request: empty if it was missing, else `=` and its normal form, or `#` and the digest of that.
-pub(in crate::http) type Selectors = Vec<(HeaderName, HeaderValue)>;
+pub(crate) type Selectors = Vec<(HeaderName, HeaderValue)>;
 
 /// Leaves out the headers for which `is_keyed` is true, since the key tells those apart.
-pub(in crate::http) fn selectors(
+pub(crate) fn selectors(
     response: &HeaderMap,
     request: &HeaderMap,
     is_keyed: impl Fn(&HeaderName) -> bool,
@@ -26,11 +26,11 @@ pub(in crate::http) fn selectors(
         response.contains_key(CONTENT_ENCODING).then_some(ACCEPT_ENCODING.as_str().as_bytes());
     let mut selectors = Selectors::new();
     for member in members(response, &VARY).chain(implied) {
-        // What is not a header name cannot be matched, any more than `*` can. Nor can a range or a
-        // condition, which a load is sent without.
+        // Neither `*` nor a malformed name can be matched. Nor can a range or a condition, because
+        // a load is sent without those.
         let name = HeaderName::from_bytes(member)
             .ok()
-            .filter(|name| name != "*" && role(name) != Role::Narrowing)
+            .filter(|name| name != "*" && kind_of(name) != HeaderKind::Narrowing)
             .ok_or(Reason::VaryStar)?;
         if !is_keyed(&name) {
             let form =
@@ -45,7 +45,7 @@ pub(in crate::http) fn selectors(
 
 /// A stored response's selectors, ready for matching.
 #[derive(Debug)]
-pub(in crate::http) struct Variant {
+pub(crate) struct Variant {
     selectors: Selectors,
     /// The response's coding, unless it has an unknown one or several.
     coding: Option<Codings>,
@@ -55,12 +55,12 @@ pub(in crate::http) struct Variant {
 
 impl Variant {
     pub fn new(selectors: Selectors, response: &HeaderMap) -> Self {
-        let offered = selectors.iter().find(|(name, _)| name == ACCEPT_ENCODING);
-        let coding = offered.and_then(|_| match joined(response, &CONTENT_ENCODING) {
+        let selector = selectors.iter().find(|(name, _)| name == ACCEPT_ENCODING);
+        let coding = selector.and_then(|_| match joined(response, &CONTENT_ENCODING) {
             Some(coding) => Codings::named(&coding),
             None => Some(Codings::IDENTITY),
         });
-        let offered = Codings::accepted(offered.and_then(|(_, form)| form.as_bytes().get(1..)));
+        let offered = Codings::accepted(selector.and_then(|(_, form)| form.as_bytes().get(1..)));
         Self { selectors, coding, offered }
     }
 
@@ -72,8 +72,8 @@ impl Variant {
     }
 
     fn matches(&self, request: &HeaderMap, name: &HeaderName, expected: &[u8]) -> bool {
-        let mut each = request.get_all(name).iter();
-        match (each.next(), each.next(), expected) {
+        let mut lines = request.get_all(name).iter();
+        match (lines.next(), lines.next(), expected) {
             (None, _, []) => return true,
             (Some(line), None, [b'=', normal @ ..]) if line == normal => return true,
             _ => {}
@@ -81,8 +81,8 @@ impl Variant {
         if name == ACCEPT_ENCODING
             && let Some(coding) = self.coding
         {
-            // A compressed body suits all who can decode it. A plain one suits those for whom
-            // the origin has no coding that it has not already declined to use.
+            // A compressed body suits every client that can decode it. An uncompressed one suits
+            // a client only if the origin was already offered each coding that the client accepts.
             let accepted = accepted(request);
             if accepted.contains(coding)
                 && (coding != Codings::IDENTITY || self.offered.contains(accepted))
@@ -94,10 +94,10 @@ impl Variant {
     }
 
     /// Extends a key to that of the variant for a request which this one does not suit.
-    pub fn extend(&self, key: &mut KeyBuf, request: &HeaderMap) {
+    pub fn extend_key(&self, key: &mut KeyBuf, request: &HeaderMap) {
         key.mark(b'V');
-        // A client that decodes nothing came first. All browsers go on to one key, where they
-        // share a compressed body as they would have here.
+        // This entry is uncompressed because its client accepted no gzip. Send all the clients
+        // that do to one key, so that they share a compressed body however they spell the header.
         if self.selectors.len() == 1
             && self.coding == Some(Codings::IDENTITY)
             && !self.offered.contains(Codings::GZIP)

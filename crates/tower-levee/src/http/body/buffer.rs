@@ -9,14 +9,14 @@ use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
 use http_body::Body;
 
-use super::body::{CacheBody, Whole};
-use super::rules::field::number;
+use super::{CacheBody, FullBody};
+use crate::http::rules::field::number;
 
 /// How long a request body of unknown length may stay open before it is taken for a stream.
 const REQUEST_GRACE: Duration = Duration::from_millis(250);
 
-pub(super) enum Buffered<B: Body> {
-    Whole(Whole),
+pub(crate) enum Buffered<B: Body> {
+    Full(FullBody),
     /// It is still open: what has been read, and the rest.
     Open(Bytes, Pin<Box<B>>),
     TooLarge(CacheBody<B>),
@@ -25,7 +25,7 @@ pub(super) enum Buffered<B: Body> {
 }
 
 /// Reads up to `limit` bytes. A body of unknown length has `grace` to end.
-pub(super) async fn buffer<B: Body<Data = Bytes>>(
+pub(crate) async fn buffer<B: Body<Data = Bytes>>(
     body: B,
     headers: &HeaderMap,
     limit: usize,
@@ -36,29 +36,22 @@ pub(super) async fn buffer<B: Body<Data = Bytes>>(
     if hint.lower().max(declared.unwrap_or(0)) > limit as u64 {
         return Buffered::TooLarge(CacheBody::untouched(body));
     }
-    let length = hint.exact().or(declared);
-    let (mut body, mut read) = (Box::pin(body), Chunks::default());
+    let lengths = [declared, hint.exact()];
+    let mut body = Box::pin(body);
+    let mut read = Chunks::default();
     let reading = read_to_end(body.as_mut(), &mut read, limit);
-    let end = match grace.filter(|_| length.is_none()) {
-        Some(grace) => tokio::time::timeout(grace, reading).await.ok(),
-        None => Some(reading.await),
+    let end = match grace {
+        Some(grace) if lengths == [None, None] => tokio::time::timeout(grace, reading).await.ok(),
+        _ => Some(reading.await),
     };
     let data = read.into_bytes();
+    let has_wrong_length = lengths.iter().flatten().any(|&length| length != data.len() as u64);
     match end {
         None => Buffered::Open(data, body),
         Some(Err(error)) => Buffered::Broken(CacheBody::broken(data, Some(error))),
-        Some(Ok(_)) if data.len() > limit => {
-            Buffered::TooLarge(CacheBody::resumed(data, body, None))
-        }
-        Some(Ok(_))
-            if [declared, hint.exact()]
-                .into_iter()
-                .flatten()
-                .any(|length| length != data.len() as u64) =>
-        {
-            Buffered::Broken(CacheBody::broken(data, None))
-        }
-        Some(Ok(trailers)) => Buffered::Whole(Whole { data, trailers }),
+        Some(_) if data.len() > limit => Buffered::TooLarge(CacheBody::resumed(data, body, None)),
+        Some(_) if has_wrong_length => Buffered::Broken(CacheBody::broken(data, None)),
+        Some(Ok(trailers)) => Buffered::Full(FullBody { data, trailers }),
     }
 }
 
@@ -69,9 +62,9 @@ pub(crate) async fn read_request<B: Body<Data = Bytes>>(
     limit: usize,
 ) -> (CacheBody<B>, Option<Bytes>) {
     match buffer(body, headers, limit, Some(REQUEST_GRACE)).await {
-        Buffered::Whole(whole) => {
-            let content = whole.trailers.is_none().then(|| whole.data.clone());
-            (CacheBody::whole(whole), content)
+        Buffered::Full(full) => {
+            let bytes = full.trailers.is_none().then(|| full.data.clone());
+            (CacheBody::full(full), bytes)
         }
         Buffered::Open(read, rest) => (CacheBody::resumed(read, rest, None), None),
         Buffered::TooLarge(body) | Buffered::Broken(body) => (body, None),
@@ -85,9 +78,7 @@ async fn read_to_end<B: Body<Data = Bytes>>(
     limit: usize,
 ) -> Result<Option<Box<HeaderMap>>, B::Error> {
     while read.len() <= limit {
-        let Some(frame) = poll_fn(|cx| body.as_mut().poll_frame(cx)).await else {
-            break;
-        };
+        let Some(frame) = poll_fn(|cx| body.as_mut().poll_frame(cx)).await else { break };
         match frame?.into_data() {
             Ok(data) => read.push(data),
             Err(frame) => return Ok(frame.into_trailers().ok().map(Box::new)),
@@ -95,13 +86,13 @@ async fn read_to_end<B: Body<Data = Bytes>>(
         if body.is_end_stream() {
             break;
         }
-        // A body that is always ready must not keep the timer from being heard.
+        // A body that is always ready must still yield, or the timeout could never fire.
         tokio::task::coop::consume_budget().await;
     }
     Ok(None)
 }
 
-/// Most bodies are one chunk, which is not copied.
+/// Joins the chunks of a body. Most bodies have only one, which is not copied.
 #[derive(Default)]
 struct Chunks {
     only: Bytes,

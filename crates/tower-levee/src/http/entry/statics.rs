@@ -1,12 +1,14 @@
-//! Header values that exist already. A static value has no reference count, so a hit that clones
-//! and drops it does two atomic operations less.
+//! Static copies of common header values. A static value has no reference count, which saves a
+//! hit two atomic operations.
 
 use std::sync::LazyLock;
 
 use http::HeaderValue;
 
-use super::rules::field::number;
+use crate::http::CacheStatus;
+use crate::http::rules::field::number;
 
+/// The numbers below this have static values.
 const SMALL: usize = 10_000;
 
 macro_rules! well_known {
@@ -19,15 +21,18 @@ macro_rules! well_known {
 }
 
 /// `value` as a static one, if it is a small number or one of those that most services send.
-pub(super) fn find(value: &[u8]) -> Option<HeaderValue> {
+pub(crate) fn find(value: &[u8]) -> Option<HeaderValue> {
     if value.len() <= 4
         && let Some(number) = number(value)
     {
         return small(number).filter(|digits| digits == value);
     }
+    let memory_hit = CacheStatus::MemoryHit.label();
+    if memory_hit == value {
+        return Some(memory_hit);
+    }
     well_known!(
         value,
-        "levee; hit; detail=memory",
         "application/json",
         "application/json; charset=utf-8",
         "application/grpc",
@@ -45,7 +50,7 @@ pub(super) fn find(value: &[u8]) -> Option<HeaderValue> {
     )
 }
 
-pub(super) fn decimal(number: u64) -> HeaderValue {
+pub(crate) fn decimal(number: u64) -> HeaderValue {
     small(number).unwrap_or_else(|| number.into())
 }
 

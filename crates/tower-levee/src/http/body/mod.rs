@@ -1,5 +1,7 @@
 //! The body of what passes through the layer.
 
+mod buffer;
+
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -8,6 +10,8 @@ use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
+
+pub(crate) use self::buffer::{Buffered, buffer, read_request};
 
 pin_project! {
     /// A body from the cache, one of type `B`, or the part of a `B` that has been read and then its rest.
@@ -34,23 +38,25 @@ pin_project! {
     }
 }
 
-/// A whole body.
+/// A body that is all in memory.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Whole {
+pub(crate) struct FullBody {
     pub data: Bytes,
     pub trailers: Option<Box<HeaderMap>>,
 }
 
 /// Copies a body as it goes by, and hands it over if it ends within `limit`.
-pub(super) struct Tee {
-    pub data: BytesMut,
-    pub limit: usize,
-    pub ended: Box<dyn FnOnce(Whole) + Send + Sync>,
+pub(crate) struct Tee {
+    data: BytesMut,
+    limit: usize,
+    on_end: OnEnd,
 }
+
+type OnEnd = Box<dyn FnOnce(FullBody) + Send + Sync>;
 
 impl<B: Body> CacheBody<B> {
     #[inline]
-    pub(crate) fn whole(Whole { data, trailers }: Whole) -> Self {
+    pub(crate) fn full(FullBody { data, trailers }: FullBody) -> Self {
         Self { data, rest: Rest::Trailers { trailers } }
     }
 
@@ -63,7 +69,7 @@ impl<B: Body> CacheBody<B> {
         Self { data: read, rest: Rest::Resumed { body, tee: tee.map(Box::new) } }
     }
 
-    /// Without an error, it just ends, and the server finds it at odds with its `Content-Length`.
+    /// Without an error the body just ends, and the server notices that its length is wrong.
     pub(super) fn broken(read: Bytes, error: Option<B::Error>) -> Self {
         Self { data: read, rest: Rest::Broken { error: error.map(Box::new) } }
     }
@@ -71,7 +77,7 @@ impl<B: Body> CacheBody<B> {
 
 impl<B: Body> Default for CacheBody<B> {
     fn default() -> Self {
-        Self::whole(Whole::default())
+        Self::full(FullBody::default())
     }
 }
 
@@ -126,7 +132,8 @@ impl<B: Body<Data = Bytes>> Body for CacheBody<B> {
             // With a known length, HTTP/1 could send no trailers, and a cut body would look whole.
             Rest::Trailers { .. } | Rest::Broken { .. } => SizeHint::new(),
         };
-        let (mut hint, held) = (SizeHint::new(), self.data.len() as u64);
+        let held = self.data.len() as u64;
+        let mut hint = SizeHint::new();
         hint.set_lower(rest.lower().saturating_add(held));
         if let Some(upper) = rest.upper() {
             hint.set_upper(upper.saturating_add(held));
@@ -136,6 +143,10 @@ impl<B: Body<Data = Bytes>> Body for CacheBody<B> {
 }
 
 impl Tee {
+    pub fn new(read: &[u8], limit: usize, on_end: OnEnd) -> Self {
+        Self { data: read.into(), limit, on_end }
+    }
+
     /// Returns itself for as long as there is more to copy. A server stops polling a body that
     /// says it has ended, so the end must be noticed with the last frame.
     fn copy(mut self: Box<Self>, frame: Option<&Frame<Bytes>>, is_last: bool) -> Option<Box<Self>> {
@@ -148,7 +159,7 @@ impl Tee {
         if !is_last && trailers.is_none() {
             return Some(self);
         }
-        (self.ended)(Whole { data: self.data.freeze(), trailers });
+        (self.on_end)(FullBody { data: self.data.freeze(), trailers });
         None
     }
 }

@@ -1,0 +1,303 @@
+//! A request's whole way through the layer, from top to bottom: its method, its key, memory, the
+//! engine, and the response. At each step it may leave for [`Pipeline::bypass`].
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::header::{ACCEPT, RANGE};
+use http::{Method, Request, Response, StatusCode};
+use http_body::Body;
+use tower::ServiceExt;
+use tower_levee_core::front_end::{Answer, Claim, FrontEnd, Key, KeyBuf, Tag};
+use tower_levee_core::{Cache, CachePolicy};
+
+use super::body::{CacheBody, FullBody};
+use super::config::Config;
+use super::entry::{StoredResponse, VariantWalk};
+use super::future::{FutureOf, InnerService, Output, ResponseFuture};
+use super::load::HttpLoad;
+use super::request::nesting::{self, OuterLoad};
+use super::request::write::{PendingWrite, is_marked_as_read};
+use super::request::{MissContext, RequestFlags, RequestView, key};
+use super::response::{Stamp, policy, replay};
+use super::rules::field::{grpc_subtype, is_media_type};
+use super::{CacheStatus, Reason};
+
+/// What all the services of one layer share.
+#[derive(Clone)]
+pub(crate) struct Pipeline {
+    front: FrontEnd,
+    config: Arc<Config>,
+}
+
+/// What has been worked out about a request that may use the cache.
+struct Lookup<'a> {
+    key: &'a [u8],
+    flags: RequestFlags,
+    grpc_policy: Option<&'a Arc<CachePolicy>>,
+}
+
+impl Pipeline {
+    pub fn new(cache: &Cache, name: &str, config: Config) -> Self {
+        // Copying the payload frees the larger buffer that Redis's reply is a slice of.
+        let decode = |payload: &[u8]| StoredResponse::decode(payload.to_vec().into());
+        let front = FrontEnd::new(cache, name, Reason::NAMES, Arc::new(decode));
+        Self { front, config: Arc::new(config) }
+    }
+
+    pub fn rename(&mut self, name: &str) {
+        *self = Self::new(self.front.cache(), name, Config::clone(&self.config));
+    }
+
+    pub fn config_mut(&mut self) -> &mut Config {
+        Arc::make_mut(&mut self.config)
+    }
+
+    /// Sorts a request by its method.
+    #[inline(always)]
+    pub fn call<S: InnerService<B>, B: Body + Send + 'static>(
+        self: &Arc<Self>,
+        inner: &S,
+        request: Request<B>,
+    ) -> FutureOf<S, B> {
+        let is_empty = |body: &B| body.is_end_stream() || body.size_hint().exact() == Some(0);
+        let reason = match *request.method() {
+            Method::GET | Method::HEAD if is_empty(request.body()) => {
+                return self.read(inner, request, None, None);
+            }
+            Method::GET | Method::HEAD => Reason::RequestBody,
+            ref method if method.is_safe() || method == Method::CONNECT => Reason::Method,
+            _ => return ResponseFuture::boxed(self.clone().write(inner.clone(), request)),
+        };
+        self.bypass(inner.clone(), request, reason)
+    }
+
+    /// Answers a GET, a HEAD, or a POST that is cached by its `body`. A gRPC call is such a POST,
+    /// and brings the policy of its method.
+    #[inline(always)]
+    pub fn read<S: InnerService<B>, B: Send + 'static>(
+        self: &Arc<Self>,
+        inner: &S,
+        mut request: Request<B>,
+        body: Option<&[u8]>,
+        grpc_policy: Option<&Arc<CachePolicy>>,
+    ) -> FutureOf<S, B> {
+        let nested = OuterLoad::around(&request).map(|outer| self.nested_in(outer));
+        let this = nested.as_ref().unwrap_or(self);
+        let config = &*this.config;
+
+        let mut key = KeyBuf::new();
+        let mut names_caller = Ok(false);
+        // The user's functions take `Parts`. Most layers have none, and skip moving the request.
+        if key::has_partition(config) {
+            let (parts, body) = request.into_parts();
+            names_caller = key::write_partition(&mut key, &parts, config);
+            request = Request::from_parts(parts, body);
+        }
+        let write_rest = |named| key::write_request(&mut key, &request, named, body, config);
+        let mut flags = match names_caller.and_then(write_rest) {
+            Ok(flags) => flags,
+            Err(reason) => return this.bypass(inner.clone(), request, reason),
+        };
+
+        if nested.is_some()
+            && let Some(outer) = OuterLoad::around(&request)
+        {
+            if nesting::can_defer(config) && outer.covers(this.front.terms(), &key, flags) {
+                return this.defer_to(outer.clone(), inner.clone(), request, grpc_policy);
+            }
+            outer.veto();
+            outer.nest_key(&mut key, &mut flags);
+        }
+
+        let url_key_len = key.as_bytes().len();
+        let view = RequestView { method: request.method(), headers: request.headers(), flags };
+        let mut refresh_claim = None;
+        let hit = this.look_in_memory(&mut key, view, &mut refresh_claim);
+
+        let lookup = Lookup { key: &key.as_bytes()[..url_key_len], flags, grpc_policy };
+        let Some(response) = hit else { return this.miss(inner, request, lookup) };
+        if let Some(claim) = refresh_claim {
+            this.front.refresh(claim, this.new_load(inner.clone(), request, lookup));
+        }
+        ResponseFuture::hit(response.map(CacheBody::full))
+    }
+
+    /// Answers from memory without waiting. A hit that must start a refresh sets `refresh_claim`.
+    #[inline(always)]
+    fn look_in_memory(
+        &self,
+        key: &mut KeyBuf,
+        request: RequestView<'_>,
+        refresh_claim: &mut Option<Claim>,
+    ) -> Option<Response<FullBody>> {
+        if request.flags.forces_reload {
+            return None;
+        }
+        let mut walk = VariantWalk::new(key, request.headers);
+        loop {
+            let mut mismatch = None;
+            let response = self.front.visit(walk.key(), |mut hit| {
+                let stored = hit.value().downcast_ref::<StoredResponse>()?;
+                if !stored.suits(request) {
+                    // Even an entry that may no longer be served knows what its URL varies on.
+                    mismatch = Some(hit.value().clone());
+                    return None;
+                }
+                let is_stale = hit.serve()?;
+                if request.method != Method::HEAD {
+                    *refresh_claim = hit.claim();
+                }
+                Some(replay::from_memory(&mut hit, stored, is_stale, request, &self.config))
+            });
+            let Some(mismatch) = mismatch else { return response };
+            walk.advance(mismatch.downcast_ref()?).ok()?;
+        }
+    }
+
+    #[inline(never)]
+    fn miss<S: InnerService<B>, B: Send + 'static>(
+        self: &Arc<Self>,
+        inner: &S,
+        request: Request<B>,
+        lookup: Lookup<'_>,
+    ) -> FutureOf<S, B> {
+        // The handler of an event stream may send no head until it has an event.
+        if is_media_type(request.headers().get(ACCEPT), "text/event-stream") {
+            return self.bypass(inner.clone(), request, Reason::EventStream);
+        }
+        ResponseFuture::boxed(self.clone().fetch(self.new_load(inner.clone(), request, lookup)))
+    }
+
+    /// Packs a request up for the engine, which may run it on another task or not at all.
+    #[cold]
+    fn new_load<S, B>(&self, inner: S, mut request: Request<B>, at: Lookup<'_>) -> HttpLoad<S, B> {
+        let layer = self.front.terms();
+        key::log_unlisted_headers(request.headers(), &self.config, layer);
+        let miss = MissContext {
+            config: self.config.clone(),
+            layer: layer.clone(),
+            key: Key::new(at.key, Tag::path(key::original_uri(&request).path())),
+            flags: at.flags,
+            method: request.method().clone(),
+            headers: std::mem::take(request.headers_mut()),
+            grpc_policy: at.grpc_policy.cloned(),
+            has_outer_slot: OuterLoad::around(&request).is_some_and(|outer| outer.has_slot(layer)),
+        };
+        HttpLoad::new(inner, request, miss)
+    }
+
+    /// Asks the engine, which answers from Redis, from another request's load, or by running `load`.
+    async fn fetch<S: InnerService<B>, B: Send + 'static>(
+        self: Arc<Self>,
+        mut load: HttpLoad<S, B>,
+    ) -> Output<S::Body, S::Error> {
+        let miss = load.miss().clone();
+        // Nobody may wait for these. A HEAD brings no body, and a range may be of a huge one.
+        let is_partial = miss.flags.needs_narrowing
+            && (miss.method == Method::HEAD || miss.headers.contains_key(RANGE));
+        let mut key = miss.key.clone();
+        let mut key_bytes = KeyBuf::from(key.as_bytes());
+        let mut walk = VariantWalk::new(&mut key_bytes, &miss.headers);
+        let reason = loop {
+            // The rare futures are boxed, so that they add nothing to the size of this one.
+            let answer = if miss.flags.forces_reload {
+                Box::pin(self.front.reload(key, load)).await
+            } else if is_partial {
+                Box::pin(self.front.fetch_alone(key, load)).await
+            } else {
+                self.front.fetch(key, load).await
+            };
+            let mismatch;
+            (mismatch, load) = match answer {
+                Answer::Own(reply) => return reply,
+                Answer::Hit(hit) => return Ok(replay::from_hit(&hit, &miss)),
+                Answer::Refused(refusal) => return Ok(replay::from_refusal(&refusal, &miss)),
+                Answer::Mismatch(entry, load) => (entry, load),
+            };
+            match walk.advance_to_load(mismatch.value(), miss.key.subject()) {
+                Ok(variant_key) => key = variant_key,
+                Err(reason) => break reason,
+            }
+        };
+        let (inner, request) = load.into_call();
+        self.bypass(inner, request, reason).await
+    }
+
+    /// Sends a request past the cache.
+    #[inline]
+    pub fn bypass<S: InnerService<B>, B: Send + 'static>(
+        &self,
+        inner: S,
+        request: Request<B>,
+        reason: Reason,
+    ) -> FutureOf<S, B> {
+        let path = request.uri().path();
+        tracing::debug!(path, reason = reason.name(), "the request goes past the cache");
+        self.front.terms().count_bypass(reason as usize);
+        if let Some(outer) = OuterLoad::around(&request) {
+            outer.veto();
+        }
+        let stamp = Stamp::new(&self.config, CacheStatus::Bypassed(reason));
+        ResponseFuture::forward(inner, request, stamp)
+    }
+
+    /// Sends a write past the cache, and invalidates what it changed before its response returns.
+    async fn write<S: InnerService<B>, B: Send + 'static>(
+        self: Arc<Self>,
+        inner: S,
+        mut request: Request<B>,
+    ) -> Output<S::Body, S::Error> {
+        // Every gRPC call is a POST, and invalidating its path would purge its whole method.
+        if grpc_subtype(request.headers()).is_some() {
+            return self.bypass(inner, request, Reason::Method).await;
+        }
+        if is_marked_as_read(&request) {
+            return ResponseFuture::forward(inner, request, Stamp::default()).await;
+        }
+        let write = PendingWrite::new(&self.front, &mut request);
+        let response = self.bypass(inner, request, Reason::Method).await?;
+        write.finish(response.status(), response.headers()).await;
+        Ok(response)
+    }
+
+    /// This pipeline as it applies to a request that an outer layer is loading.
+    #[cold]
+    fn nested_in(&self, outer: &OuterLoad) -> Arc<Self> {
+        Arc::new(Self { front: self.front.clone(), config: Arc::new(outer.inherit(&self.config)) })
+    }
+
+    /// Leaves the caching to an outer layer, and tells it this layer's TTL and tags.
+    #[cold]
+    fn defer_to<S: InnerService<B>, B: Send + 'static>(
+        &self,
+        outer: Arc<OuterLoad>,
+        inner: S,
+        request: Request<B>,
+        grpc_policy: Option<&Arc<CachePolicy>>,
+    ) -> FutureOf<S, B> {
+        let config = self.config.clone();
+        let (request, body) = request.into_parts();
+        let policy = policy::for_request(&config, &request, grpc_policy);
+        ResponseFuture::boxed(async move {
+            let response = inner.oneshot(Request::from_parts(request, body)).await?;
+            // A 304 renews the outer layer's entry, which is almost always a 200.
+            let is_renewal = response.status() == StatusCode::NOT_MODIFIED;
+            let status = if is_renewal { StatusCode::OK } else { response.status() };
+            outer.report_policy(&policy::for_status(&config, status, policy));
+            Ok(response.map(CacheBody::untouched))
+        })
+    }
+
+    /// What to do to the answer of a gRPC call that has passed its own deadline.
+    #[cfg(feature = "grpc")]
+    pub fn deadline_stamp(&self) -> Stamp {
+        Stamp::extension_only(&self.config, CacheStatus::TimedOut)
+    }
+}
+
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.front.fmt(f)
+    }
+}

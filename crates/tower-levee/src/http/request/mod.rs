@@ -1,0 +1,54 @@
+//! Reading a request: its key, its place among other layers, and what it invalidates.
+
+pub(super) mod key;
+pub(super) mod nesting;
+pub(super) mod write;
+
+use std::sync::Arc;
+
+use http::{HeaderMap, Method};
+use tower_levee_core::CachePolicy;
+use tower_levee_core::front_end::{Key, Terms};
+
+use super::config::Config;
+
+/// What is learnt about a request while its key is written.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct RequestFlags {
+    /// It is a HEAD, is conditional or has a range, so it may get less than the whole response.
+    pub needs_narrowing: bool,
+    /// It has an `Authorization` that is neither in the key nor declared irrelevant.
+    pub has_authorization: bool,
+    /// It may not be answered from an entry.
+    pub forces_reload: bool,
+    /// The length of the key's *partition*: its scope, its custom parts and its caller.
+    pub partition_len: usize,
+}
+
+/// As much of a request as its answer from an entry depends on.
+#[derive(Clone, Copy)]
+pub(super) struct RequestView<'a> {
+    pub method: &'a Method,
+    pub headers: &'a HeaderMap,
+    pub flags: RequestFlags,
+}
+
+/// What is kept of a request that goes to the engine, after the request itself has been sent.
+pub(super) struct MissContext {
+    pub config: Arc<Config>,
+    pub layer: Arc<Terms>,
+    pub key: Key,
+    pub flags: RequestFlags,
+    pub method: Method,
+    /// The headers as the client sent them.
+    pub headers: HeaderMap,
+    pub grpc_policy: Option<Arc<CachePolicy>>,
+    /// The request is part of an outer layer's load that has an origin slot.
+    pub has_outer_slot: bool,
+}
+
+impl<'a> From<&'a MissContext> for RequestView<'a> {
+    fn from(miss: &'a MissContext) -> Self {
+        Self { method: &miss.method, headers: &miss.headers, flags: miss.flags }
+    }
+}

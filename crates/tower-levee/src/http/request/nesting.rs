@@ -1,0 +1,105 @@
+//! One layer inside another's load of the same request.
+//!
+//! If both would keep the response under the same key, the inner one must not wait for a flight
+//! that it is part of. So it *defers*: it passes the request on, and reports its TTL and tags
+//! outward. If the inner one sees the request differently, or has another cache, it does the
+//! caching and *vetoes* the outer one's entry.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use http::Request;
+use tower_levee_core::CachePolicy;
+use tower_levee_core::front_end::{KeyBuf, Terms};
+
+use super::{MissContext, RequestFlags};
+use crate::http::config::{Config, Credentials};
+
+/// A load as the layers further in see it. They find it in the request's extensions.
+pub(in crate::http) struct OuterLoad {
+    miss: Arc<MissContext>,
+    /// This load, or one around it, has an origin slot.
+    has_slot: bool,
+    report: Mutex<InnerReport>,
+}
+
+/// What the layers further in have told a load.
+#[derive(Default)]
+pub(crate) struct InnerReport {
+    pub policy: CachePolicy,
+    pub vetoed: bool,
+}
+
+/// Whether a layer may defer. It would never see the outer layer's hits, so it may not if it has
+/// to look at each request or changes the response.
+pub(crate) fn can_defer(config: &Config) -> bool {
+    let sees_each_request = config.cache_if.is_some()
+        || config.honors_client_no_cache
+        || matches!(config.credentials, Credentials::PerCaller(_));
+    !(sees_each_request || config.adds_etag || config.exposes_tags)
+}
+
+impl OuterLoad {
+    pub fn new(miss: Arc<MissContext>, has_slot: bool) -> Arc<Self> {
+        Arc::new(Self { miss, has_slot, report: Mutex::default() })
+    }
+
+    #[inline]
+    pub fn around<B>(request: &Request<B>) -> Option<&Arc<Self>> {
+        request.extensions().get()
+    }
+
+    /// An inner layer's `config`, which also ignores what the outer layer does. An outer entry
+    /// stands for all the requests that differ only in that.
+    pub fn inherit(&self, config: &Config) -> Config {
+        let mut config = config.clone();
+        config.ignored_cookies.extend_from_slice(&self.miss.config.ignored_cookies);
+        config.ignored_params.extend_from_slice(&self.miss.config.ignored_params);
+        config.ignored_headers.extend_from_slice(&self.miss.config.ignored_headers);
+        config
+    }
+
+    /// Whether the outer entry is as specific as the one that `layer` would keep under `key`.
+    pub fn covers(&self, layer: &Terms, key: &KeyBuf, flags: RequestFlags) -> bool {
+        let (outer_partition, outer_rest) = self.split_key();
+        let (partition, rest) = key.as_bytes().split_at(flags.partition_len);
+        let same_partition = partition.is_empty() || partition == outer_partition;
+        self.miss.layer.same_cache(layer) && same_partition && rest == outer_rest
+    }
+
+    /// Puts an inner layer's key inside the outer partition, so that it differs from the key of
+    /// every load around it.
+    pub fn nest_key(&self, key: &mut KeyBuf, flags: &mut RequestFlags) {
+        let mut prefix = KeyBuf::new();
+        prefix.mark(b'n');
+        prefix.field(self.split_key().0);
+        flags.partition_len += prefix.as_bytes().len();
+        *key = KeyBuf::from(&[prefix.as_bytes(), key.as_bytes()].concat()[..]);
+    }
+
+    /// Whether the load has an origin slot in the cache of `layer`.
+    pub fn has_slot(&self, layer: &Terms) -> bool {
+        self.has_slot && self.miss.layer.same_cache(layer)
+    }
+
+    /// Of several inner layers the innermost reports first, and its values win.
+    pub fn report_policy(&self, policy: &CachePolicy) {
+        let mut report = self.report();
+        report.policy = std::mem::take(&mut report.policy).or(policy);
+    }
+
+    pub fn veto(&self) {
+        self.report().vetoed = true;
+    }
+
+    pub fn take_report(&self) -> InnerReport {
+        std::mem::take(&mut self.report())
+    }
+
+    fn split_key(&self) -> (&[u8], &[u8]) {
+        self.miss.key.as_bytes().split_at(self.miss.flags.partition_len)
+    }
+
+    fn report(&self) -> MutexGuard<'_, InnerReport> {
+        self.report.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
