@@ -9,8 +9,9 @@ use tower_levee_core::{Cache, CachePolicy};
 
 use super::GrpcCache;
 use super::protocol::Grpc;
-use crate::HttpCacheLayer;
-use crate::http::config::Config;
+use crate::http::config::{Config, Credentials};
+use crate::http::options::common_options;
+use crate::http::pipeline::Pipeline;
 
 /// Caches the unary gRPC methods that opt in. It goes on `Server::layer`, around one generated
 /// service, or around a client's `Channel`. See the [module docs](super) for an example.
@@ -20,7 +21,7 @@ use crate::http::config::Config;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct GrpcCacheLayer {
-    http: HttpCacheLayer,
+    pipeline: Arc<Pipeline>,
     methods: Arc<Methods>,
 }
 
@@ -36,7 +37,7 @@ impl GrpcCacheLayer {
     pub fn new(cache: &Cache) -> Self {
         let methods = Methods { policies: HashMap::new(), max_request_size: 64 << 10 };
         let config = Config { protocol: &Grpc, ..Config::default() };
-        Self { http: HttpCacheLayer::with_config(cache, "grpc", config), methods: methods.into() }
+        Self { pipeline: Pipeline::new(cache, "grpc", config).into(), methods: methods.into() }
     }
 
     /// Caches a unary method. `policy` is a TTL, or a [`CachePolicy`] with stale windows and tags.
@@ -66,83 +67,20 @@ impl GrpcCacheLayer {
     /// Adds `cache-status` and `age` to the metadata of listed methods. Without this, a hit looks
     /// exactly like a miss, and only a stale response has `cache-status`.
     pub fn cache_status(self) -> Self {
-        self.with(|http| http.with(|config| config.adds_status_header = true))
-    }
-
-    /// See [`HttpCacheLayer::status_extension`]. Only calls to listed methods get the extension.
-    pub fn status_extension(self) -> Self {
-        self.with(HttpCacheLayer::status_extension)
-    }
-
-    /// See [`HttpCacheLayer::scope`]. A `Channel` adds its server's address inside the layer, so
-    /// channels to servers that answer differently each need a scope.
-    pub fn scope(self, scope: impl Into<String>) -> Self {
-        self.with(|http| http.scope(scope))
-    }
-
-    /// The name under which the layer is counted in statistics and metrics. `grpc` by default.
-    pub fn name(self, name: &str) -> Self {
-        self.with(|http| http.name(name))
-    }
-
-    /// See [`HttpCacheLayer::cache_if`].
-    pub fn cache_if(self, allows: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
-        self.with(|http| http.cache_if(allows))
-    }
-
-    /// See [`HttpCacheLayer::tags`].
-    pub fn tags<I: IntoIterator<Item: Into<String>>>(
-        self,
-        tags: impl Fn(&Parts) -> I + Send + Sync + 'static,
-    ) -> Self {
-        self.with(|http| http.tags(tags))
-    }
-
-    /// See [`HttpCacheLayer::key_part`].
-    pub fn key_part<K: Into<Vec<u8>>>(
-        self,
-        part: impl Fn(&Parts) -> K + Send + Sync + 'static,
-    ) -> Self {
-        self.with(|http| http.key_part(part))
-    }
-
-    /// Leaves a piece of metadata out of the key. See [`HttpCacheLayer::ignore_header`].
-    #[track_caller]
-    pub fn ignore_header(self, name: impl AsRef<str>) -> Self {
-        Self { http: self.http.ignore_header(name), ..self }
+        self.with(|config| config.adds_status_header = true)
     }
 
     /// Declares that no response depends on `:authority`, and leaves it out of the key. Without
     /// this, instances share no entries if clients dial each by its own address, as tonic's
     /// balancing `Channel` does.
     pub fn ignore_authority(self) -> Self {
-        self.with(|http| http.with(|config| config.ignores_host = true))
+        self.with(|config| config.ignores_host = true)
     }
 
-    /// See [`HttpCacheLayer::ignore_cookie`].
-    pub fn ignore_cookie(self, name: impl AsRef<str>) -> Self {
-        self.with(|http| http.ignore_cookie(name))
-    }
+    common_options!();
 
-    /// See [`HttpCacheLayer::per_caller`].
-    pub fn per_caller<K: Into<Vec<u8>>>(
-        self,
-        identify: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
-    ) -> Self {
-        self.with(|http| http.per_caller(identify))
-    }
-
-    /// See [`HttpCacheLayer::shared`].
-    pub fn shared(self) -> Self {
-        self.with(HttpCacheLayer::shared)
-    }
-
-    pub(super) fn into_parts(self) -> (HttpCacheLayer, Arc<Methods>) {
-        (self.http, self.methods)
-    }
-
-    fn with(self, change: impl FnOnce(HttpCacheLayer) -> HttpCacheLayer) -> Self {
-        Self { http: change(self.http), ..self }
+    pub(super) fn into_parts(self) -> (Arc<Pipeline>, Arc<Methods>) {
+        (self.pipeline, self.methods)
     }
 }
 

@@ -15,9 +15,11 @@ use tower_levee_core::{BoxError, Cache};
 use super::layer::{GrpcCacheLayer, Methods};
 use super::protocol::{Grpc, is_grpc, is_one_message, timeout};
 use crate::http::body::read_request;
+use crate::http::future::forward;
+use crate::http::pipeline::Pipeline;
 use crate::http::protocol::Protocol;
 use crate::http::response::Stamp;
-use crate::http::{CacheBody, HttpCacheLayer, Reason, ResponseFuture};
+use crate::http::{CacheBody, Reason, ResponseFuture};
 
 /// The service that [`GrpcCacheLayer`] makes.
 ///
@@ -25,15 +27,15 @@ use crate::http::{CacheBody, HttpCacheLayer, Reason, ResponseFuture};
 #[derive(Clone, Debug)]
 pub struct GrpcCache<S> {
     inner: S,
-    http: HttpCacheLayer,
+    pipeline: Arc<Pipeline>,
     methods: Arc<Methods>,
 }
 
 impl<S> GrpcCache<S> {
     /// Caches the responses of `inner`, with the cache, the methods and the options of `layer`.
     pub fn new(inner: S, layer: GrpcCacheLayer) -> Self {
-        let (http, methods) = layer.into_parts();
-        Self { inner, http, methods }
+        let (pipeline, methods) = layer.into_parts();
+        Self { inner, pipeline, methods }
     }
 
     inner_service_accessors!();
@@ -69,14 +71,10 @@ where
         let policy = match self.methods.policies.get(request.uri().path()) {
             Some(policy) if is_call() => policy.clone(),
             _ => {
-                return ResponseFuture::forward(
-                    inner,
-                    request.map(TonicBody::new),
-                    Stamp::default(),
-                );
+                return forward(inner, request.map(TonicBody::new), Stamp::default());
             }
         };
-        let pipeline = self.http.pipeline().clone();
+        let pipeline = self.pipeline.clone();
         let limit = self.methods.max_request_size;
         let deadline = timeout(request.headers());
         let stamp = pipeline.deadline_stamp();

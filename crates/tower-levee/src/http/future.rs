@@ -45,10 +45,7 @@ pub(crate) type Output<R, E> = Result<Response<CacheBody<R>>, E>;
 pin_project! {
     /// The response future of the HTTP and gRPC services. `F`, `R` and `E` are the inner
     /// service's future, response body and error.
-    pub struct ResponseFuture<F, R, E>
-    where
-        R: Body,
-    {
+    pub struct ResponseFuture<F, R: Body, E> {
         #[pin]
         kind: Kind<F, R, E>,
     }
@@ -56,13 +53,29 @@ pin_project! {
 
 pin_project! {
     #[project = KindProj]
-    enum Kind<F, R, E>
-    where
-        R: Body,
-    {
+    enum Kind<F, R: Body, E> {
         Hit { response: Option<Response<CacheBody<R>>> },
         Forwarded { #[pin] future: F, stamp: Stamp },
         Boxed { future: BoxFuture<Output<R, E>> },
+    }
+}
+
+/// Calls `inner` once it is ready. It nearly always is at once, so the rare wait is boxed, and the
+/// future need not be large enough to hold a request.
+#[inline]
+pub(crate) fn forward<S, B>(mut inner: S, request: Request<B>, stamp: Stamp) -> FutureOf<S, B>
+where
+    S: InnerService<B>,
+    B: Send + 'static,
+{
+    let called = move |future| ResponseFuture { kind: Kind::Forwarded { future, stamp } };
+    match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Ok(())) => called(inner.call(request)),
+        Poll::Ready(Err(error)) => ResponseFuture::boxed(async { Err(error) }),
+        Poll::Pending => ResponseFuture::boxed(async move {
+            inner.ready().await?;
+            called(inner.call(request)).await
+        }),
     }
 }
 
@@ -70,27 +83,6 @@ impl<F, R: Body, E> ResponseFuture<F, R, E> {
     #[inline]
     pub(super) fn hit(response: Response<CacheBody<R>>) -> Self {
         Self { kind: Kind::Hit { response: Some(response) } }
-    }
-
-    /// Calls `inner` once it is ready. It nearly always is at once, so the rare wait is boxed, and
-    /// this future need not be large enough to hold a request.
-    #[inline]
-    pub(crate) fn forward<S, Req>(mut inner: S, request: Req, stamp: Stamp) -> Self
-    where
-        S: Service<Req, Response = Response<R>, Error = E, Future = F> + Send + 'static,
-        Req: Send + 'static,
-        F: Future<Output = Result<Response<R>, E>> + Send,
-        E: Send + 'static,
-    {
-        match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Ok(())) => {
-                Self { kind: Kind::Forwarded { future: inner.call(request), stamp } }
-            }
-            Poll::Ready(Err(error)) => Self::boxed(async { Err(error) }),
-            Poll::Pending => {
-                Self::boxed(async move { Ok(stamped(inner.oneshot(request).await?, stamp)) })
-            }
-        }
     }
 
     pub(crate) fn boxed(future: impl Future<Output = Output<R, E>> + Send + 'static) -> Self {
@@ -108,17 +100,12 @@ impl<F: Future<Output = Result<Response<R>, E>>, R: Body, E> Future for Response
                 Poll::Ready(Ok(response.take().expect("polled after completion")))
             }
             KindProj::Boxed { future } => future.as_mut().poll(cx),
-            KindProj::Forwarded { future, stamp } => {
-                future.poll(cx).map_ok(|response| stamped(response, *stamp))
-            }
+            KindProj::Forwarded { future, stamp } => future.poll(cx).map_ok(|mut response| {
+                stamp.apply(&mut response);
+                response.map(CacheBody::untouched)
+            }),
         }
     }
-}
-
-#[inline]
-fn stamped<R: Body>(mut response: Response<R>, stamp: Stamp) -> Response<CacheBody<R>> {
-    stamp.apply(&mut response);
-    response.map(CacheBody::untouched)
 }
 
 impl<F, R: Body, E> fmt::Debug for ResponseFuture<F, R, E> {

@@ -16,9 +16,7 @@ use super::rules::conditional::Validators;
 use super::rules::directives::Directives;
 use super::rules::freshness::{Exchange, Shareable};
 use super::rules::range::{Selection, select};
-use super::rules::tags;
-use super::rules::update::update;
-use super::rules::vary::{Variant, selectors};
+use super::rules::{tags, update, vary};
 
 /// The headers that the rules read.
 const NAMES: [&str; 24] = [
@@ -64,12 +62,12 @@ pub fn headers(data: &[u8]) {
     freshness(&headers);
     ranges(&headers);
 
-    if let Ok(selectors) = selectors(&headers, &headers, |_| false) {
-        let variant = Variant::new(selectors, &headers);
+    if let Ok(selectors) = vary::selectors(&headers, &headers, |_| false) {
+        let variant = vary::Variant::new(selectors, &headers);
         assert!(variant.suits(&headers), "a response suits its own request");
     }
     let _ = (tags::of_response(&headers), tags::of_write("localhost", "/a/b", &headers));
-    let updated = update(headers.clone(), HeaderMap::new());
+    let updated = update::update(headers.clone(), HeaderMap::new());
     assert_eq!(Directives::of(&updated), Directives::of(&headers));
 }
 
@@ -123,13 +121,11 @@ fn ranges(headers: &HeaderMap) {
 pub fn response(data: &[u8]) {
     let Some((value, _)) = StoredResponse::decode(Bytes::copy_from_slice(data)) else { return };
     let stored: &StoredResponse = value.downcast_ref().expect("a response");
-    let payload = format::encode(stored.head(), &Vec::new(), stored.body());
-    let again = format::decode(&payload).expect("what was encoded decodes");
-    assert_eq!(again.head.status, stored.head().status);
-    assert_eq!(again.head.headers, stored.head().headers);
-    assert_eq!(again.body.data, stored.body().data);
-    assert_eq!(again.body.trailers, stored.body().trailers);
-    let headers = &again.head.headers;
+    let parts = stored.parts();
+    let (again, _) = format::decode(&format::encode(parts)).expect("what was encoded decodes");
+    assert_eq!((again.status, &again.headers), (parts.status, &parts.headers));
+    assert_eq!((&again.body.data, &again.body.trailers), (&parts.body.data, &parts.body.trailers));
+    let headers = &parts.headers;
     let request = RequestView { method: &Method::GET, headers, flags: Default::default() };
     let _ = (stored.suits(request), stored.validators());
 }

@@ -111,7 +111,13 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
             check_whole(&head, &miss, is_rewritten).and_then(|()| Draft::new(&head, summary));
 
         let (response, verdict) = if let Some(stored) = renewed {
-            reply::complete(&miss, head, stored.body().clone(), draft, CacheStatus::Revalidated)
+            reply::complete(
+                &miss,
+                head,
+                stored.parts().body.clone(),
+                draft,
+                CacheStatus::Revalidated,
+            )
         } else {
             // Nobody waits for the body of a refresh, so it may take its time.
             let grace = (context.audience != Audience::Refresh).then_some(RESPONSE_GRACE);
@@ -123,7 +129,7 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
 
 /// The headers that ask the origin whether the entry that this load would replace is still current.
 fn revalidation_headers(miss: &MissContext, context: &LoadContext) -> Option<HeaderMap> {
-    let held = context.held.as_ref()?.value().downcast_ref::<StoredResponse>()?.head();
+    let held = context.held.as_ref()?.value().downcast_ref::<StoredResponse>()?.parts();
     let keeps_its_range = context.audience == Audience::Alone && miss.headers.contains_key(RANGE);
     if miss.method != Method::GET || keeps_its_range || !held.status.is_success() {
         return None;
@@ -138,12 +144,12 @@ fn revalidation_headers(miss: &MissContext, context: &LoadContext) -> Option<Hea
 /// Turns the head of a 304 into the head of the entry that it confirms.
 fn renew<'a>(head: &mut Parts, held: &'a Hit) -> Option<&'a StoredResponse> {
     let stored = held.value().downcast_ref::<StoredResponse>()?;
-    let mut headers = stored.head().headers.clone();
+    let mut headers = stored.parts().headers.clone();
     headers.remove(CACHE_STATUS);
-    if stored.head().has_generated_etag {
+    if stored.parts().has_generated_etag {
         headers.remove(ETAG);
     }
-    head.status = stored.head().status;
+    head.status = stored.parts().status;
     head.headers = update(headers, std::mem::take(&mut head.headers));
     Some(stored)
 }

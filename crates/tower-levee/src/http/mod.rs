@@ -32,12 +32,13 @@
 pub(crate) mod body;
 pub(crate) mod config;
 mod entry;
-mod future;
+pub(crate) mod future;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
 mod layer;
 mod load;
-mod pipeline;
+pub(crate) mod options;
+pub(crate) mod pipeline;
 mod post;
 #[cfg(test)]
 mod properties;

@@ -13,8 +13,9 @@ use tower_levee_core::{Cache, CachePolicy};
 
 use super::body::{CacheBody, FullBody};
 use super::config::Config;
-use super::entry::{StoredResponse, VariantWalk};
-use super::future::{FutureOf, InnerService, Output, ResponseFuture};
+use super::entry::StoredResponse;
+use super::entry::walk::VariantWalk;
+use super::future::{FutureOf, InnerService, Output, ResponseFuture, forward};
 use super::load::HttpLoad;
 use super::request::nesting::{self, OuterLoad};
 use super::request::write::{PendingWrite, is_marked_as_read};
@@ -232,14 +233,17 @@ impl Pipeline {
         request: Request<B>,
         reason: Reason,
     ) -> FutureOf<S, B> {
-        let path = request.uri().path();
-        tracing::debug!(path, reason = reason.name(), "the request goes past the cache");
+        let uri = request.uri();
+        tracing::debug!(
+            path = uri.path(),
+            reason = reason.name(),
+            "the request goes past the cache"
+        );
         self.front.terms().count_bypass(reason as usize);
         if let Some(outer) = OuterLoad::around(&request) {
             outer.veto();
         }
-        let stamp = Stamp::new(&self.config, CacheStatus::Bypassed(reason));
-        ResponseFuture::forward(inner, request, stamp)
+        forward(inner, request, Stamp::new(&self.config, CacheStatus::Bypassed(reason)))
     }
 
     /// Sends a write past the cache, and invalidates what it changed before its response returns.
@@ -253,7 +257,7 @@ impl Pipeline {
             return self.bypass(inner, request, Reason::Method).await;
         }
         if is_marked_as_read(&request) {
-            return ResponseFuture::forward(inner, request, Stamp::default()).await;
+            return forward(inner, request, Stamp::default()).await;
         }
         let write = PendingWrite::new(&self.front, &mut request);
         let response = self.bypass(inner, request, Reason::Method).await?;

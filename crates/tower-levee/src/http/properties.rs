@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng};
 use tower_levee_core::CachePolicy;
 
 use super::body::FullBody;
-use super::entry::{Head, format};
+use super::entry::format::{self, StoredParts};
 use super::fuzzing;
 use super::rules::conditional::Validators;
 use super::rules::directives::Directives;
@@ -224,7 +224,10 @@ fn a_stored_response_survives_encoding_and_damage_does_no_harm() {
             headers
         };
         let (headers, trailers) = (fields(), fields());
-        let head = Head {
+        let trailers = rng.random::<bool>().then(|| Box::new(trailers));
+        let parts = StoredParts {
+            body: FullBody { data: Bytes::from(junk(rng)), trailers },
+            variant: Variant::new(Vec::new(), &headers),
             status: StatusCode::from_u16(rng.random_range(200..600)).unwrap(),
             headers,
             age: rng.random(),
@@ -235,14 +238,15 @@ fn a_stored_response_survives_encoding_and_damage_does_no_harm() {
                 .stale_if_error(Duration::from_secs(rng.random_range(0..999))),
             echoed: vec![USER_AGENT],
         };
-        let trailers = rng.random::<bool>().then(|| Box::new(trailers));
-        let body = FullBody { data: Bytes::from(junk(rng)), trailers };
-        let payload = format::encode(&head, &Vec::new(), &body);
+        let payload = format::encode(&parts);
 
-        let stored = format::decode(&payload).unwrap();
-        assert_eq!((&stored.head.headers, &stored.body.trailers), (&head.headers, &body.trailers));
-        assert_eq!(format::encode(&stored.head, &Vec::new(), &stored.body), payload);
-        let cut = rng.random_range(0..payload.len() - body.data.len());
+        let (stored, _) = format::decode(&payload).unwrap();
+        assert_eq!(
+            (&stored.headers, &stored.body.trailers),
+            (&parts.headers, &parts.body.trailers)
+        );
+        assert_eq!(format::encode(&stored), payload);
+        let cut = rng.random_range(0..payload.len() - parts.body.data.len());
         assert!(format::decode(&payload.slice(..cut)).is_none());
 
         let mut damaged = payload.to_vec();

@@ -16,10 +16,7 @@ type Output<T, E> = Result<Cached<T>, LoadError<E>>;
 
 pin_project! {
     /// The response future of [`CacheService`](super::CacheService).
-    pub struct ResponseFuture<S, Request>
-    where
-        S: Service<Request>,
-    {
+    pub struct ResponseFuture<S: Service<Request>, Request> {
         #[pin]
         kind: Kind<Oneshot<S, Request>, S::Response, S::Error>,
     }

@@ -11,14 +11,11 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-pub(crate) use self::buffer::{Buffered, buffer, read_request};
+pub(crate) use self::buffer::{buffer, read_request};
 
 pin_project! {
     /// A body from the cache, one of type `B`, or the part of a `B` that has been read and then its rest.
-    pub struct CacheBody<B>
-    where
-        B: Body,
-    {
+    pub struct CacheBody<B: Body> {
         data: Bytes,
         #[pin]
         rest: Rest<B>,
@@ -27,10 +24,7 @@ pin_project! {
 
 pin_project! {
     #[project = RestProj]
-    enum Rest<B>
-    where
-        B: Body,
-    {
+    enum Rest<B: Body> {
         Trailers { trailers: Option<Box<HeaderMap>> },
         Untouched { #[pin] body: B },
         Resumed { body: Pin<Box<B>>, tee: Option<Box<Tee>> },
@@ -46,13 +40,11 @@ pub(crate) struct FullBody {
 }
 
 /// Copies a body as it goes by, and hands it over if it ends within `limit`.
-pub(crate) struct Tee {
+struct Tee {
     data: BytesMut,
     limit: usize,
-    on_end: OnEnd,
+    on_end: Box<dyn FnOnce(FullBody) + Send + Sync>,
 }
-
-type OnEnd = Box<dyn FnOnce(FullBody) + Send + Sync>;
 
 impl<B: Body> CacheBody<B> {
     #[inline]
@@ -65,12 +57,19 @@ impl<B: Body> CacheBody<B> {
         Self { data: Bytes::new(), rest: Rest::Untouched { body } }
     }
 
-    pub(super) fn resumed(read: Bytes, body: Pin<Box<B>>, tee: Option<Tee>) -> Self {
-        Self { data: read, rest: Rest::Resumed { body, tee: tee.map(Box::new) } }
+    fn resumed(read: Bytes, body: Pin<Box<B>>) -> Self {
+        Self { data: read, rest: Rest::Resumed { body, tee: None } }
+    }
+
+    /// Gives `on_end` a copy of a partly read body, if it ends within `limit`.
+    pub(super) fn tee(&mut self, limit: usize, on_end: Box<dyn FnOnce(FullBody) + Send + Sync>) {
+        if let Rest::Resumed { tee, .. } = &mut self.rest {
+            *tee = Some(Box::new(Tee { data: self.data[..].into(), limit, on_end }));
+        }
     }
 
     /// Without an error the body just ends, and the server notices that its length is wrong.
-    pub(super) fn broken(read: Bytes, error: Option<B::Error>) -> Self {
+    fn broken(read: Bytes, error: Option<B::Error>) -> Self {
         Self { data: read, rest: Rest::Broken { error: error.map(Box::new) } }
     }
 }
@@ -143,10 +142,6 @@ impl<B: Body<Data = Bytes>> Body for CacheBody<B> {
 }
 
 impl Tee {
-    pub fn new(read: &[u8], limit: usize, on_end: OnEnd) -> Self {
-        Self { data: read.into(), limit, on_end }
-    }
-
     /// Returns itself for as long as there is more to copy. A server stops polling a body that
     /// says it has ended, so the end must be noticed with the last frame.
     fn copy(mut self: Box<Self>, frame: Option<&Frame<Bytes>>, is_last: bool) -> Option<Box<Self>> {

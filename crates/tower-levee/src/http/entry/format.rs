@@ -12,7 +12,7 @@ use tower_levee_core::CachePolicy;
 
 use super::statics;
 use crate::http::body::FullBody;
-use crate::http::rules::vary::Selectors;
+use crate::http::rules::vary::Variant;
 use crate::http::status::CACHE_STATUS;
 
 /// What a field costs in a `HeaderMap`, beyond its bytes.
@@ -23,11 +23,13 @@ const HAS_GENERATED_ETAG: u8 = 2;
 const HAS_TRAILERS: u8 = 4;
 const UNDECLARED: u64 = u64::MAX;
 
-/// All of a stored response but its body.
-pub(crate) struct Head {
+/// All that a payload holds.
+pub(crate) struct StoredParts {
     pub status: StatusCode,
     /// The headers as a memory hit sends them, apart from the value of `Age`.
     pub headers: HeaderMap,
+    pub body: FullBody,
+    pub variant: Variant,
     /// How old the response was when it was loaded, in seconds.
     pub age: u32,
     /// Requests with `Authorization` may have it.
@@ -40,39 +42,31 @@ pub(crate) struct Head {
     pub echoed: Vec<HeaderName>,
 }
 
-pub(crate) struct Decoded {
-    pub head: Head,
-    pub selectors: Selectors,
-    pub body: FullBody,
-    /// The bytes of memory that all but the body takes.
-    pub head_size: usize,
-}
-
-pub(crate) fn encode(head: &Head, selectors: &Selectors, body: &FullBody) -> Bytes {
+pub(crate) fn encode(parts: &StoredParts) -> Bytes {
     let mut out = Vec::with_capacity(512);
-    out.put_u16_le(head.status.as_u16());
+    out.put_u16_le(parts.status.as_u16());
     let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
     out.put_u8(
-        flag(head.allows_authorization, ALLOWS_AUTHORIZATION)
-            | flag(head.has_generated_etag, HAS_GENERATED_ETAG)
-            | flag(body.trailers.is_some(), HAS_TRAILERS),
+        flag(parts.allows_authorization, ALLOWS_AUTHORIZATION)
+            | flag(parts.has_generated_etag, HAS_GENERATED_ETAG)
+            | flag(parts.body.trailers.is_some(), HAS_TRAILERS),
     );
-    out.put_u32_le(head.age);
+    out.put_u32_le(parts.age);
     let micros = |span: Duration| span.as_micros().min(u128::from(UNDECLARED - 1)) as u64;
-    let policy = &head.declared;
+    let policy = &parts.declared;
     for span in [policy.ttl, policy.stale_while_revalidate, policy.stale_if_error] {
         out.put_u64_le(span.map_or(UNDECLARED, micros));
     }
     let empty = HeaderValue::from_static("");
-    put_fields(&mut out, head.headers.iter());
-    put_fields(&mut out, body.trailers.iter().flat_map(|trailers| trailers.iter()));
-    put_fields(&mut out, selectors.iter().map(|(name, form)| (name, form)));
-    put_fields(&mut out, head.echoed.iter().map(|name| (name, &empty)));
-    [&out, &body.data[..]].concat().into()
+    put_fields(&mut out, parts.headers.iter());
+    put_fields(&mut out, parts.body.trailers.iter().flat_map(|trailers| trailers.iter()));
+    put_fields(&mut out, parts.variant.selectors().iter().map(|(name, form)| (name, form)));
+    put_fields(&mut out, parts.echoed.iter().map(|name| (name, &empty)));
+    [&out, &parts.body.data[..]].concat().into()
 }
 
-/// Header values and the body are slices of `payload`, not copies.
-pub(crate) fn decode(payload: &Bytes) -> Option<Decoded> {
+/// Also gives the memory that all but the body takes. Values and the body are slices of `payload`.
+pub(crate) fn decode(payload: &Bytes) -> Option<(StoredParts, usize)> {
     let mut rest = &payload[..];
     let status = StatusCode::from_u16(rest.try_get_u16_le().ok()?).ok()?;
     let flags = rest.try_get_u8().ok()?;
@@ -91,20 +85,19 @@ pub(crate) fn decode(payload: &Bytes) -> Option<Decoded> {
 
     let fields = headers.len() + trailers.len() + selectors.len() + echoed.len();
     let trailers = (flags & HAS_TRAILERS != 0).then(|| Box::new(trailers));
-    Some(Decoded {
-        head: Head {
-            status,
-            headers,
-            age,
-            allows_authorization: flags & ALLOWS_AUTHORIZATION != 0,
-            has_generated_etag: flags & HAS_GENERATED_ETAG != 0,
-            declared,
-            echoed: echoed.keys().cloned().collect(),
-        },
-        selectors: selectors.iter().map(|(name, form)| (name.clone(), form.clone())).collect(),
+    let selectors = selectors.iter().map(|(name, form)| (name.clone(), form.clone())).collect();
+    let parts = StoredParts {
+        status,
+        variant: Variant::new(selectors, &headers),
+        headers,
         body: FullBody { data: payload.slice_ref(rest), trailers },
-        head_size: payload.len() - rest.len() + fields * FIELD_OVERHEAD,
-    })
+        age,
+        allows_authorization: flags & ALLOWS_AUTHORIZATION != 0,
+        has_generated_etag: flags & HAS_GENERATED_ETAG != 0,
+        declared,
+        echoed: echoed.keys().cloned().collect(),
+    };
+    Some((parts, payload.len() - rest.len() + fields * FIELD_OVERHEAD))
 }
 
 fn put_fields<'a>(

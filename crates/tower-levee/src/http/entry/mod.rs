@@ -2,9 +2,80 @@
 
 pub(super) mod format;
 pub(super) mod statics;
-mod stored;
-mod walk;
+pub(super) mod walk;
 
-pub(super) use self::format::Head;
-pub(super) use self::stored::StoredResponse;
-pub(super) use self::walk::VariantWalk;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tower_levee_core::front_end::AnyValue;
+
+use self::format::StoredParts;
+use super::request::RequestView;
+use super::rules::conditional::Validators;
+
+/// The most variants that one instance loads beside an entry, during that entry's life.
+const MAX_VARIANTS: usize = 32;
+
+/// A response that is ready to be replayed.
+///
+/// It is made from its payload for Redis even where there is no Redis. So both tiers give the same
+/// answer, and an entry keeps alive one buffer of its own and none of the origin's.
+pub(crate) struct StoredResponse {
+    parts: StoredParts,
+    head_size: usize,
+    validators: OnceLock<Box<Validators>>,
+    /// The fingerprints of the keys that this entry has sent other requests on to.
+    other_variants: Mutex<Vec<u64>>,
+}
+
+impl StoredResponse {
+    /// Decodes a payload into a value for the engine, and gives its size in memory.
+    pub fn decode(payload: Bytes) -> Option<(AnyValue, usize)> {
+        let (parts, head_size) = format::decode(&payload)?;
+        let size = size_of::<Self>() + head_size + parts.body.data.len();
+        let stored = Self {
+            parts,
+            head_size,
+            validators: OnceLock::new(),
+            other_variants: Mutex::default(),
+        };
+        Some((Arc::new(stored), size))
+    }
+
+    #[inline]
+    pub fn parts(&self) -> &StoredParts {
+        &self.parts
+    }
+
+    #[inline]
+    pub fn head_size(&self) -> usize {
+        self.head_size
+    }
+
+    #[inline]
+    pub fn suits(&self, request: RequestView<'_>) -> bool {
+        let is_allowed = !request.flags.has_authorization || self.parts.allows_authorization;
+        is_allowed && self.parts.variant.suits(request.headers)
+    }
+
+    /// They are parsed for the first conditional request, and kept.
+    pub fn validators(&self) -> &Validators {
+        self.validators.get_or_init(|| Box::new(Validators::of(&self.parts.headers)))
+    }
+
+    /// Whether the variant whose key has this fingerprint may be cached beside this one.
+    pub fn admits_variant(&self, fingerprint: u64) -> bool {
+        let mut others = self.other_variants.lock().unwrap_or_else(PoisonError::into_inner);
+        if others.len() + 1 < MAX_VARIANTS && !others.contains(&fingerprint) {
+            others.push(fingerprint);
+        }
+        others.contains(&fingerprint)
+    }
+
+    /// Its `Age` after this long in the cache.
+    #[inline]
+    pub fn age_after(&self, cached_for: Duration) -> u64 {
+        u64::from(self.parts.age) + cached_for.as_secs()
+    }
+}

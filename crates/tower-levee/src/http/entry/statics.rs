@@ -11,14 +11,22 @@ use crate::http::rules::field::number;
 /// The numbers below this have static values.
 const SMALL: usize = 10_000;
 
-macro_rules! well_known {
-    ($value:expr, $($text:literal),* $(,)?) => {
-        match $value {
-            $(value if value == $text.as_bytes() => Some(const { HeaderValue::from_static($text) }),)*
-            _ => None,
-        }
-    };
-}
+const COMMON: &[&str] = &[
+    "application/json",
+    "application/json; charset=utf-8",
+    "application/grpc",
+    "application/octet-stream",
+    "text/html; charset=utf-8",
+    "text/plain; charset=utf-8",
+    "accept-encoding",
+    "Accept-Encoding",
+    "gzip",
+    "br",
+    "zstd",
+    "bytes",
+    "nosniff",
+    "*",
+];
 
 /// `value` as a static one, if it is a small number or one of those that most services send.
 pub(crate) fn find(value: &[u8]) -> Option<HeaderValue> {
@@ -27,27 +35,10 @@ pub(crate) fn find(value: &[u8]) -> Option<HeaderValue> {
     {
         return small(number).filter(|digits| digits == value);
     }
-    let memory_hit = CacheStatus::MemoryHit.label();
-    if memory_hit == value {
-        return Some(memory_hit);
+    match COMMON.iter().find(|common| common.as_bytes() == value) {
+        Some(common) => Some(HeaderValue::from_static(common)),
+        None => Some(CacheStatus::MemoryHit.label()).filter(|label| label == value),
     }
-    well_known!(
-        value,
-        "application/json",
-        "application/json; charset=utf-8",
-        "application/grpc",
-        "application/octet-stream",
-        "text/html; charset=utf-8",
-        "text/plain; charset=utf-8",
-        "accept-encoding",
-        "Accept-Encoding",
-        "gzip",
-        "br",
-        "zstd",
-        "bytes",
-        "nosniff",
-        "*",
-    )
 }
 
 pub(crate) fn decimal(number: u64) -> HeaderValue {

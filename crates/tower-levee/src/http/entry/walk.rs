@@ -13,7 +13,7 @@ const MAX_KEYS: usize = 3;
 /// The first variant to be loaded is under the URL's key, and its `Vary` sends the requests that
 /// it does not suit to longer keys. An origin whose `Vary` differs from one response to the next
 /// can make that a chain, which is followed for [`MAX_KEYS`] keys.
-pub(in crate::http) struct VariantWalk<'a> {
+pub(crate) struct VariantWalk<'a> {
     key: &'a mut KeyBuf,
     request: &'a HeaderMap,
     keys_tried: usize,
@@ -34,14 +34,14 @@ impl<'a> VariantWalk<'a> {
     #[inline]
     pub fn advance(&mut self, mismatch: &StoredResponse) -> Result<(), Reason> {
         self.keys_tried += 1;
-        mismatch.variant().extend_key(self.key, self.request);
+        mismatch.parts().variant.extend_key(self.key, self.request);
         if self.keys_tried < MAX_KEYS { Ok(()) } else { Err(Reason::TooManyVariants) }
     }
 
     /// Advances, and gives the next key if a new variant may be loaded under it.
     pub fn advance_to_load(&mut self, mismatch: &AnyValue, path: Tag) -> Result<Key, Reason> {
         let mismatch = match mismatch.downcast_ref::<StoredResponse>() {
-            Some(stored) if !stored.variant().suits(self.request) => stored,
+            Some(stored) if !stored.parts().variant.suits(self.request) => stored,
             // This is the request's own variant, so only its `Authorization` is in the way.
             _ => return Err(Reason::Authorization),
         };

@@ -16,9 +16,8 @@ use super::RequestFlags;
 use crate::http::Reason;
 use crate::http::config::{Config, Credentials};
 use crate::http::rules::directives::{Directives, pragma_no_cache};
-use crate::http::rules::field::{members, parameter, split};
 use crate::http::rules::names::{HeaderKind, kind_of};
-use crate::http::rules::range::is_in_bytes;
+use crate::http::rules::{field, range};
 
 /// Whether [`write_partition`] has anything to do.
 #[inline]
@@ -52,7 +51,7 @@ pub(crate) fn write_partition(
 
 /// Writes the rest of the key, or says why the request must go past the cache.
 #[inline(always)]
-pub(in crate::http) fn write_request<B>(
+pub(crate) fn write_request<B>(
     key: &mut KeyBuf,
     request: &Request<B>,
     names_caller: bool,
@@ -85,7 +84,7 @@ pub(in crate::http) fn write_request<B>(
             HeaderKind::Keyed | HeaderKind::Unlisted | HeaderKind::Host => {
                 keyed.push((name, value))
             }
-            HeaderKind::Narrowing if name == RANGE && !is_in_bytes(value.as_bytes()) => {
+            HeaderKind::Narrowing if name == RANGE && !range::is_in_bytes(value.as_bytes()) => {
                 return Err(Reason::Precondition);
             }
             HeaderKind::Narrowing if body.is_none() => flags.needs_narrowing = true,
@@ -179,10 +178,10 @@ fn write_query(key: &mut KeyBuf, query: &str, config: &Config) {
 
 /// Writes `Forwarded` without its addresses, which are harmless. Its host and scheme are not.
 fn write_forwarded(key: &mut KeyBuf, headers: &HeaderMap) {
-    for hop in members(headers, &FORWARDED) {
+    for hop in field::members(headers, &FORWARDED) {
         key.mark(b'F');
-        for pair in split(hop, b';') {
-            let (name, _) = parameter(pair);
+        for pair in field::split(hop, b';') {
+            let (name, _) = field::parameter(pair);
             if !name.eq_ignore_ascii_case(b"for") && !name.eq_ignore_ascii_case(b"by") {
                 write_field(key, b'f', pair);
             }
@@ -221,7 +220,7 @@ pub(crate) fn is_keyed(name: &HeaderName, config: &Config) -> bool {
 
 /// Whether the name in `name=value` is among `patterns`, in which a final `*` stands for any ending.
 fn is_listed(pair: &[u8], patterns: &[String]) -> bool {
-    let (name, _) = parameter(pair);
+    let (name, _) = field::parameter(pair);
     patterns.iter().any(|pattern| match pattern.strip_suffix('*') {
         Some(prefix) => name.starts_with(prefix.as_bytes()),
         None => name == pattern.as_bytes(),

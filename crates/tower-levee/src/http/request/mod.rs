@@ -14,7 +14,7 @@ use super::config::Config;
 
 /// What is learnt about a request while its key is written.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct RequestFlags {
+pub(crate) struct RequestFlags {
     /// It is a HEAD, is conditional or has a range, so it may get less than the whole response.
     pub needs_narrowing: bool,
     /// It has an `Authorization` that is neither in the key nor declared irrelevant.
@@ -27,14 +27,14 @@ pub(super) struct RequestFlags {
 
 /// As much of a request as its answer from an entry depends on.
 #[derive(Clone, Copy)]
-pub(super) struct RequestView<'a> {
+pub(crate) struct RequestView<'a> {
     pub method: &'a Method,
     pub headers: &'a HeaderMap,
     pub flags: RequestFlags,
 }
 
 /// What is kept of a request that goes to the engine, after the request itself has been sent.
-pub(super) struct MissContext {
+pub(crate) struct MissContext {
     pub config: Arc<Config>,
     pub layer: Arc<Terms>,
     pub key: Key,

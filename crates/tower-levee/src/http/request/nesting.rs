@@ -15,7 +15,7 @@ use super::{MissContext, RequestFlags};
 use crate::http::config::{Config, Credentials};
 
 /// A load as the layers further in see it. They find it in the request's extensions.
-pub(in crate::http) struct OuterLoad {
+pub(crate) struct OuterLoad {
     miss: Arc<MissContext>,
     /// This load, or one around it, has an origin slot.
     has_slot: bool,

@@ -14,20 +14,19 @@ use tower_levee_core::front_end::{AnyValue, Fill, Lifetime, Tag, Verdict};
 use super::policy;
 use crate::http::body::FullBody;
 use crate::http::config::Config;
-use crate::http::entry::{Head, StoredResponse, format};
+use crate::http::entry::StoredResponse;
+use crate::http::entry::format::{self, StoredParts};
 use crate::http::protocol::Outcome;
 use crate::http::request::nesting::InnerReport;
 use crate::http::request::{MissContext, key};
-use crate::http::rules::field::{is_media_type, members};
 use crate::http::rules::freshness::{Exchange, Shareable};
-use crate::http::rules::names::{is_per_exchange, is_trace};
 use crate::http::rules::tags::{self, CACHE_TAG};
-use crate::http::rules::vary::{Selectors, selectors};
+use crate::http::rules::{field, names, vary};
 use crate::http::status::CACHE_STATUS;
 use crate::http::{CacheStatus, Reason};
 
 /// What is known of a load besides its response.
-pub(in crate::http) struct LoadSummary<'a> {
+pub(crate) struct LoadSummary<'a> {
     pub miss: &'a MissContext,
     /// This layer's policy for the request.
     pub policy: CachePolicy,
@@ -53,10 +52,10 @@ pub(crate) fn not_stored(reason: Reason, status: StatusCode, is_failure: bool) -
 }
 
 /// A response that others may have, if its body turns out well.
-pub(in crate::http) struct Draft {
+pub(crate) struct Draft {
     config: Arc<Config>,
-    head: Head,
-    selectors: Selectors,
+    /// Its body is empty until `finish`.
+    parts: StoredParts,
     /// `None` for a failure, which is not stored but is given to the requests that wait for it.
     storage: Option<(Lifetime, Vec<Tag>)>,
 }
@@ -69,7 +68,7 @@ impl Draft {
         // When the origin is struggling, the old entry, the queue and the origin limit must stay.
         let is_failure = matches!(status.as_u16(), 408 | 429 | 500..) || outcome == Outcome::Failed;
         let refuse = |reason| not_stored(reason, status, is_failure);
-        if is_media_type(headers.get(CONTENT_TYPE), "text/event-stream") {
+        if field::is_media_type(headers.get(CONTENT_TYPE), "text/event-stream") {
             return Err(refuse(Reason::EventStream));
         } else if load.inner_layers.vetoed {
             return Err(refuse(Reason::InnerLayer));
@@ -80,7 +79,7 @@ impl Draft {
         // A handler's policy overrides its headers, which override the layers' policies.
         let mut declared = response.extensions.get::<CachePolicy>().cloned().unwrap_or_default();
         if let Some((stored, _)) = load.renewed {
-            declared = declared.or(&stored.head().declared);
+            declared = declared.or(&stored.parts().declared);
         }
         let mut this_layer = policy::for_status(config, status, load.policy);
         this_layer.no_store &= load.inner_layers.policy.ttl.is_none();
@@ -101,7 +100,7 @@ impl Draft {
         };
         let shareable = Shareable::of(exchange).map_err(refuse)?;
         let is_keyed = |name: &HeaderName| key::is_keyed(name, config);
-        let selectors = selectors(headers, request, is_keyed).map_err(refuse)?;
+        let selectors = vary::selectors(headers, request, is_keyed).map_err(refuse)?;
         let freshness = if defaults.no_store { None } else { shareable.freshness() };
 
         // An error status is stored only if it can be served again without asking the origin.
@@ -111,9 +110,8 @@ impl Draft {
             defaults.no_store || (defaults.ttl.is_none() && !status.is_success());
         let storage = match freshness {
             Some(freshness) if may_store(&freshness.lifetime) => {
-                let from_headers =
-                    tags::of_response(headers).ok_or_else(|| refuse(Reason::Tags))?;
-                let names = from_headers.iter().chain(&declared.tags).chain(&defaults.tags);
+                let listed = tags::of_response(headers).ok_or_else(|| refuse(Reason::Tags))?;
+                let names = listed.iter().chain(&declared.tags).chain(&defaults.tags);
                 let old_tags = load.renewed.map_or(&[][..], |(_, tags)| tags);
                 let tags = Tag::collect(names.map(String::as_str), old_tags);
                 Some((freshness.lifetime, tags.ok_or_else(|| refuse(Reason::Tags))?))
@@ -124,16 +122,18 @@ impl Draft {
             _ => return Err(refuse(Reason::NoLifetime)),
         };
 
-        let head = Head {
+        let parts = StoredParts {
             status,
             headers: headers_to_replay(headers, config),
+            body: FullBody::default(),
+            variant: vary::Variant::new(selectors, headers),
             age: freshness.map_or(0, |freshness| freshness.age.as_secs().min(1 << 31) as u32),
             allows_authorization: shareable.allows_authorization(),
             has_generated_etag: false,
             declared,
             echoed: echoed_traces(headers, request),
         };
-        Ok(Self { config: config.clone(), head, selectors, storage })
+        Ok(Self { config: config.clone(), parts, storage })
     }
 
     pub fn is_failure(&self) -> bool {
@@ -142,28 +142,25 @@ impl Draft {
 
     /// Gives the response an `ETag` made from `body`, if the layer adds them and it has none.
     pub fn add_etag(&mut self, body: &FullBody) -> Option<HeaderValue> {
-        let head = &mut self.head;
-        if !self.config.adds_etag
-            || head.status != StatusCode::OK
-            || head.headers.contains_key(ETAG)
-        {
+        let StoredParts { status, headers, .. } = &mut self.parts;
+        if !self.config.adds_etag || *status != StatusCode::OK || headers.contains_key(ETAG) {
             return None;
         }
         let digest = hex::encode(&Sha256::digest(&body.data)[..16]);
         let etag = HeaderValue::try_from(format!("\"{digest}\"")).ok()?;
-        head.has_generated_etag = true;
-        head.headers.insert(ETAG, etag.clone());
+        headers.insert(ETAG, etag.clone());
+        self.parts.has_generated_etag = true;
         Some(etag)
     }
 
     /// Judges the body and its trailers, and makes the entry.
-    pub fn finish(self, body: &FullBody) -> Result<Box<Fill>, NotStored> {
+    pub fn finish(mut self, body: &FullBody) -> Result<Box<Fill>, NotStored> {
         let trailers = body.trailers.as_deref();
         let outcome = match self.storage {
             Some(_) => self.config.protocol.judge_body(&body.data, trailers),
             None => Outcome::Failed,
         };
-        let refuse = |reason| not_stored(reason, self.head.status, outcome == Outcome::Failed);
+        let refuse = |reason| not_stored(reason, self.parts.status, outcome == Outcome::Failed);
         if trailers.is_some_and(|trailers| trailers.contains_key(SET_COOKIE)) {
             return Err(refuse(Reason::SetCookie));
         } else if trailers.is_some_and(|trailers| trailers.contains_key(&CACHE_TAG)) {
@@ -172,16 +169,14 @@ impl Draft {
         } else if outcome == Outcome::Uncacheable {
             return Err(refuse(Reason::Status));
         }
-        let trailers = trailers.map(|trailers| Box::new(without(trailers, is_per_exchange)));
-        let body = FullBody { data: body.data.clone(), trailers };
-        let payload = format::encode(&self.head, &self.selectors, &body);
+        let trailers = trailers.map(|trailers| Box::new(without(trailers, names::is_per_exchange)));
+        self.parts.body = FullBody { data: body.data.clone(), trailers };
+        let payload = format::encode(&self.parts);
         let value = StoredResponse::decode(payload.clone());
         let (value, size) = value.ok_or_else(|| refuse(Reason::TooLarge))?;
         let (Some((lifetime, tags)), Outcome::Ok) = (self.storage, outcome) else {
-            return Err(NotStored {
-                reason: Reason::Failed,
-                verdict: Verdict::Failed(Some(value)),
-            });
+            let verdict = Verdict::Failed(Some(value));
+            return Err(NotStored { reason: Reason::Failed, verdict });
         };
         let encode = Box::new(move |out: &mut Vec<u8>| out.extend_from_slice(&payload));
         Ok(Box::new(Fill { value, size, encode, lifetime, tags }))
@@ -191,10 +186,10 @@ impl Draft {
 /// The headers that a fresh memory hit sends.
 fn headers_to_replay(headers: &HeaderMap, config: &Config) -> HeaderMap {
     let mut kept = without(headers, |name| {
-        let is_for_this_hop =
-            members(headers, &CONNECTION).any(|listed| listed.eq_ignore_ascii_case(name.as_ref()));
+        let mut hop_headers = field::members(headers, &CONNECTION);
+        let is_for_this_hop = hop_headers.any(|listed| listed.eq_ignore_ascii_case(name.as_ref()));
         let is_hidden = name == CACHE_TAG && !config.exposes_tags;
-        is_for_this_hop || is_hidden || is_per_exchange(name) || name == AGE
+        is_for_this_hop || is_hidden || names::is_per_exchange(name) || name == AGE
     });
     if config.adds_status_header {
         kept.insert(AGE, HeaderValue::from_static("0"));
@@ -205,7 +200,7 @@ fn headers_to_replay(headers: &HeaderMap, config: &Config) -> HeaderMap {
 
 /// The request ids and traces that the origin copied from the request.
 fn echoed_traces(response: &HeaderMap, request: &HeaderMap) -> Vec<HeaderName> {
-    let traces = response.iter().filter(|(name, _)| is_trace(name.as_str()));
+    let traces = response.iter().filter(|(name, _)| names::is_trace(name.as_str()));
     let echoed = traces.filter(|&(name, value)| request.get(name) == Some(value));
     echoed.map(|(name, _)| name.clone()).collect()
 }

@@ -5,6 +5,45 @@ pub(super) mod narrow;
 pub(super) mod policy;
 pub(super) mod replay;
 pub(super) mod reply;
-mod stamp;
 
-pub(crate) use self::stamp::Stamp;
+use http::Response;
+
+use super::config::Config;
+use super::rules::tags::CACHE_TAG;
+use super::status::{CACHE_STATUS, CacheStatus};
+
+/// Says on a response what the cache did, and takes its `Cache-Tag` off. The default does neither.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stamp {
+    header: Option<CacheStatus>,
+    extension: Option<CacheStatus>,
+    hides_tags: bool,
+}
+
+impl Stamp {
+    #[inline]
+    pub fn new(config: &Config, status: CacheStatus) -> Self {
+        let header = config.adds_status_header.then_some(status);
+        Self { header, hides_tags: !config.exposes_tags, ..Self::extension_only(config, status) }
+    }
+
+    /// For a response whose headers are final.
+    #[inline]
+    pub fn extension_only(config: &Config, status: CacheStatus) -> Self {
+        Self { extension: config.adds_status_extension.then_some(status), ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub fn apply<B>(self, response: &mut Response<B>) {
+        // Comparing a few names is quicker than hashing one.
+        if self.hides_tags && response.headers().keys().any(|name| name == CACHE_TAG) {
+            response.headers_mut().remove(&CACHE_TAG);
+        }
+        if let Some(status) = self.header {
+            response.headers_mut().append(CACHE_STATUS, status.label());
+        }
+        if let Some(status) = self.extension {
+            response.extensions_mut().insert(status);
+        }
+    }
+}

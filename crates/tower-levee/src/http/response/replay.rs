@@ -15,7 +15,7 @@ use crate::http::request::{MissContext, RequestView};
 use crate::http::status::{CACHE_STATUS, CacheStatus};
 
 #[inline]
-pub(in crate::http) fn from_memory(
+pub(crate) fn from_memory(
     hit: &mut Resident<'_>,
     stored: &StoredResponse,
     is_stale: bool,
@@ -37,7 +37,7 @@ pub(in crate::http) fn from_memory(
 }
 
 /// Answers with an entry that the engine found or waited for.
-pub(in crate::http) fn from_hit<R: Body>(hit: &Hit, miss: &MissContext) -> Response<CacheBody<R>> {
+pub(crate) fn from_hit<R: Body>(hit: &Hit, miss: &MissContext) -> Response<CacheBody<R>> {
     let stored: &StoredResponse = hit.value().downcast_ref().expect("the request has accepted it");
     let status = match (hit.source, hit.stale) {
         (Source::Memory, false) => CacheStatus::MemoryHit,
@@ -51,10 +51,7 @@ pub(in crate::http) fn from_hit<R: Body>(hit: &Hit, miss: &MissContext) -> Respo
 }
 
 /// Answers with a copy of the failure that the request waited for, or else with an error.
-pub(in crate::http) fn from_refusal<R: Body>(
-    why: &Refusal,
-    miss: &MissContext,
-) -> Response<CacheBody<R>> {
+pub(crate) fn from_refusal<R: Body>(why: &Refusal, miss: &MissContext) -> Response<CacheBody<R>> {
     let status = match why {
         Refusal::Failed(_) => CacheStatus::LoadFailed,
         Refusal::Overloaded => CacheStatus::Overloaded,
@@ -88,17 +85,17 @@ fn from_stored(
 
 #[inline]
 fn clone_response(stored: &StoredResponse, age: u64) -> Response<FullBody> {
-    let mut headers = stored.head().headers.clone();
+    let mut headers = stored.parts().headers.clone();
     if age > 0 {
         set_age(&mut headers, age);
     }
-    assemble(stored, headers, stored.body().clone())
+    assemble(stored, headers, stored.parts().body.clone())
 }
 
 #[inline]
 fn assemble(stored: &StoredResponse, headers: HeaderMap, body: FullBody) -> Response<FullBody> {
     let mut response = Response::new(body);
-    *response.status_mut() = stored.head().status;
+    *response.status_mut() = stored.parts().status;
     *response.headers_mut() = headers;
     response
 }
@@ -106,7 +103,7 @@ fn assemble(stored: &StoredResponse, headers: HeaderMap, body: FullBody) -> Resp
 /// Echoes the request's own ids as the origin would, and answers its conditions and range.
 #[inline]
 fn fit_to_request(out: &mut Response<FullBody>, stored: &StoredResponse, request: RequestView<'_>) {
-    for name in &stored.head().echoed {
+    for name in &stored.parts().echoed {
         if let Some(value) = request.headers.get(name) {
             out.headers_mut().append(name, value.clone());
         }
@@ -154,10 +151,10 @@ impl ThreadCopy {
             copy.set_sensitive(value.is_sensitive());
             (HeaderName::from_bytes(name.as_ref()).unwrap_or_else(|_| name.clone()), copy)
         };
-        let headers = stored.head().headers.iter().map(copy_field).collect();
+        let headers = stored.parts().headers.iter().map(copy_field).collect();
         // This shares the body's bytes, under a reference count of its own.
-        let data = Bytes::from_owner(stored.body().data.clone());
-        Self { headers, age: 0, body: FullBody { data, ..stored.body().clone() } }
+        let data = Bytes::from_owner(stored.parts().body.data.clone());
+        Self { headers, age: 0, body: FullBody { data, ..stored.parts().body.clone() } }
     }
 
     #[inline]

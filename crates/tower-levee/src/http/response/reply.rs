@@ -13,13 +13,13 @@ use tower_levee_core::front_end::Verdict;
 use super::Stamp;
 use super::draft::{Draft, NotStored, not_stored};
 use super::narrow::{narrow, remove_body};
-use crate::http::body::{Buffered, CacheBody, FullBody, Tee, buffer};
+use crate::http::body::{CacheBody, FullBody, buffer};
 use crate::http::request::MissContext;
 use crate::http::rules::conditional::Validators;
 use crate::http::{CacheStatus, Reason};
 
 /// Reads the body, if the head allows an entry. One of unknown length has `grace` to end.
-pub(in crate::http) async fn read_body<R: Body<Data = Bytes>>(
+pub(crate) async fn read_body<R: Body<Data = Bytes>>(
     miss: &MissContext,
     head: Parts,
     body: R,
@@ -31,21 +31,22 @@ pub(in crate::http) async fn read_body<R: Body<Data = Bytes>>(
         Err(why) => return stream(miss, head, CacheBody::untouched(body), why),
     };
     let limit = miss.layer.max_entry_size();
-    let is_failure = draft.is_failure();
-    let (body, why) = match buffer(body, &head.headers, limit, grace).await {
-        Buffered::Full(body) => return complete(miss, head, body, Ok(draft), CacheStatus::Stored),
-        Buffered::Open(read, rest) => {
-            let (tee, verdict) = store_when_ended(draft, &read, limit);
-            (CacheBody::resumed(read, rest, tee), NotStored { reason: Reason::Streaming, verdict })
-        }
-        Buffered::TooLarge(body) => (body, not_stored(Reason::TooLarge, head.status, is_failure)),
-        Buffered::Broken(body) => (body, not_stored(Reason::Failed, head.status, true)),
+    let (mut body, reason) = match buffer(body, &head.headers, limit, grace).await {
+        Ok(body) => return complete(miss, head, body, Ok(draft), CacheStatus::Stored),
+        Err(unfinished) => unfinished,
     };
-    stream(miss, head, body, why)
+    let verdict = match reason {
+        Reason::Streaming if draft.is_failure() => Verdict::Failed(None),
+        Reason::Streaming => store_when_ended(draft, &mut body, limit),
+        _ => {
+            not_stored(reason, head.status, reason == Reason::Failed || draft.is_failure()).verdict
+        }
+    };
+    stream(miss, head, body, NotStored { reason, verdict })
 }
 
 /// Ends a load whose body is all there. `if_stored` is its status if it becomes an entry.
-pub(in crate::http) fn complete<R: Body>(
+pub(crate) fn complete<R: Body>(
     miss: &MissContext,
     mut head: Parts,
     body: FullBody,
@@ -94,10 +95,7 @@ fn stream<R: Body>(
 }
 
 /// Arranges for a body that is still open to be stored if it ends well.
-fn store_when_ended(mut draft: Draft, read: &[u8], limit: usize) -> (Option<Tee>, Verdict) {
-    if draft.is_failure() {
-        return (None, Verdict::Failed(None));
-    }
+fn store_when_ended<R: Body>(mut draft: Draft, body: &mut CacheBody<R>, limit: usize) -> Verdict {
     let (sender, receiver) = oneshot::channel();
     let on_end = move |body: FullBody| {
         draft.add_etag(&body);
@@ -105,7 +103,8 @@ fn store_when_ended(mut draft: Draft, read: &[u8], limit: usize) -> (Option<Tee>
             let _ = sender.send(entry);
         }
     };
-    (Some(Tee::new(read, limit, Box::new(on_end))), Verdict::Open(receiver))
+    body.tee(limit, Box::new(on_end));
+    Verdict::Open(receiver)
 }
 
 fn count_not_stored(miss: &MissContext, reason: Reason) -> CacheStatus {

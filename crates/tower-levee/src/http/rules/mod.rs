@@ -5,7 +5,7 @@ pub(super) mod directives;
 pub(super) mod encoding;
 pub(crate) mod field;
 pub(super) mod freshness;
-pub(super) mod names;
+pub(crate) mod names;
 pub(super) mod range;
 pub(super) mod reason;
 pub(super) mod tags;

@@ -71,6 +71,23 @@ pub(crate) fn kind_of(name: &HeaderName) -> HeaderKind {
     }
 }
 
+/// Parses the argument of `ignore_header`, and panics if that header cannot be ignored.
+#[track_caller]
+pub(crate) fn ignorable(name: &str) -> HeaderName {
+    let Ok(name) = HeaderName::try_from(name) else {
+        panic!("`ignore_header`: {name:?} is not a header name")
+    };
+    match kind_of(&name) {
+        HeaderKind::Host | HeaderKind::Upgrade | HeaderKind::Precondition => {
+            panic!("`ignore_header`: `{name}` changes what a request means, and cannot be ignored")
+        }
+        HeaderKind::Authorization | HeaderKind::Cookie => panic!(
+            "`ignore_header`: `{name}` identifies callers; use `ignore_cookie`, `per_caller` or `shared`"
+        ),
+        _ => name,
+    }
+}
+
 /// Whether a response header is about one exchange, and so is never replayed.
 pub(crate) fn is_per_exchange(name: &HeaderName) -> bool {
     let name = name.as_str();

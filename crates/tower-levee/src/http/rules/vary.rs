@@ -64,6 +64,10 @@ impl Variant {
         Self { selectors, coding, offered }
     }
 
+    pub fn selectors(&self) -> &Selectors {
+        &self.selectors
+    }
+
     #[inline]
     pub fn suits(&self, request: &HeaderMap) -> bool {
         self.selectors
