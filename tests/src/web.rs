@@ -6,6 +6,7 @@ use axum::body::Body;
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use tower::{Service, ServiceExt};
+use tower_levee::CacheStatus;
 
 /// A whole response.
 #[derive(Clone, Debug)]
@@ -18,6 +19,8 @@ pub struct Answer {
     pub body: bytes::Bytes,
     /// Its trailers.
     pub trailers: Option<HeaderMap>,
+    /// What its extensions say that the cache did.
+    pub status_extension: Option<CacheStatus>,
 }
 
 impl Answer {
@@ -57,7 +60,14 @@ where
         let (head, body) = response.await.expect("a response").into_parts();
         let body = body.collect().await.expect("a whole body");
         let trailers = body.trailers().cloned();
-        Answer { status: head.status, headers: head.headers, body: body.to_bytes(), trailers }
+        let status_extension = head.extensions.get().copied();
+        Answer {
+            status: head.status,
+            headers: head.headers,
+            body: body.to_bytes(),
+            trailers,
+            status_extension,
+        }
     }
 }
 

@@ -1,8 +1,10 @@
 //! The four front ends on one engine, and what an operator sees of them.
 
+mod accessors;
 mod grpc;
 mod grpc_deadlines;
 mod grpc_stacks;
+mod grpc_status;
 mod grpc_streams;
 mod promises;
 mod rpc;

@@ -12,6 +12,7 @@ mod ranges;
 mod site;
 mod stacking;
 mod stale;
+mod status;
 mod tags;
 mod tiers;
 mod variants;
