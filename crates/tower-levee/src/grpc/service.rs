@@ -89,7 +89,7 @@ where
             response.await
         };
         let Some(deadline) = deadline else { return ResponseFuture::boxed(call) };
-        // A client's channel enforces deadlines, but a call that waits for another never reaches it.
+        // A tonic channel enforces deadlines, but a call that waits for another never gets there.
         ResponseFuture::boxed(async move {
             tokio::time::timeout(deadline, call).await.unwrap_or_else(|_| {
                 let mut response = Grpc.refuse(&Refusal::TimedOut);

@@ -68,13 +68,13 @@ where
     S: InnerService<B>,
     B: Send + 'static,
 {
-    let called = move |future| ResponseFuture { kind: Kind::Forwarded { future, stamp } };
+    let forwarded = move |future| ResponseFuture { kind: Kind::Forwarded { future, stamp } };
     match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(Ok(())) => called(inner.call(request)),
+        Poll::Ready(Ok(())) => forwarded(inner.call(request)),
         Poll::Ready(Err(error)) => ResponseFuture::boxed(async { Err(error) }),
         Poll::Pending => ResponseFuture::boxed(async move {
-            inner.ready().await?;
-            called(inner.call(request)).await
+            let future = inner.ready_oneshot().await?.call(request);
+            forwarded(future).await
         }),
     }
 }

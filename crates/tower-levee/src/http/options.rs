@@ -1,6 +1,7 @@
 //! The builder methods that the HTTP and gRPC layers have in common.
 
-/// Defines the methods on a layer with a field `pipeline: Arc<Pipeline>`.
+/// Defines the methods on a layer with a field `pipeline: Arc<Pipeline>`. Its file must import
+/// `Arc`, `Parts`, `Config` and `Credentials`.
 macro_rules! common_options {
     () => {
         /// The name under which the layer is counted in statistics and metrics. It is `http` or

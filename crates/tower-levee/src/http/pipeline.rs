@@ -101,6 +101,7 @@ impl Pipeline {
             Err(reason) => return this.bypass(inner.clone(), request, reason),
         };
 
+        // Inside another layer's load, only one of the two layers may keep the response.
         if nested.is_some()
             && let Some(outer) = OuterLoad::around(&request)
         {
@@ -172,29 +173,35 @@ impl Pipeline {
 
     /// Packs a request up for the engine, which may run it on another task or not at all.
     #[cold]
-    fn new_load<S, B>(&self, inner: S, mut request: Request<B>, at: Lookup<'_>) -> HttpLoad<S, B> {
+    fn new_load<S, B>(
+        &self,
+        inner: S,
+        mut request: Request<B>,
+        lookup: Lookup<'_>,
+    ) -> HttpLoad<S, B> {
         let layer = self.front.terms();
         key::log_unlisted_headers(request.headers(), &self.config, layer);
         let miss = MissContext {
             config: self.config.clone(),
             layer: layer.clone(),
-            key: Key::new(at.key, Tag::path(key::original_uri(&request).path())),
-            flags: at.flags,
+            key: Key::new(lookup.key, Tag::path(key::original_uri(&request).path())),
+            flags: lookup.flags,
             method: request.method().clone(),
             headers: std::mem::take(request.headers_mut()),
-            grpc_policy: at.grpc_policy.cloned(),
+            grpc_policy: lookup.grpc_policy.cloned(),
             has_outer_slot: OuterLoad::around(&request).is_some_and(|outer| outer.has_slot(layer)),
         };
         HttpLoad::new(inner, request, miss)
     }
 
-    /// Asks the engine, which answers from Redis, from another request's load, or by running `load`.
+    /// Asks the engine, which answers from Redis, from another request's load, or from `load`.
     async fn fetch<S: InnerService<B>, B: Send + 'static>(
         self: Arc<Self>,
         mut load: HttpLoad<S, B>,
     ) -> Output<S::Body, S::Error> {
         let miss = load.miss().clone();
-        // Nobody may wait for these. A HEAD brings no body, and a range may be of a huge one.
+        // A HEAD or a range loads alone, because it cannot fill an entry for others: a HEAD brings
+        // no body, and a range may be of a body that is too large to store.
         let is_partial = miss.flags.needs_narrowing
             && (miss.method == Method::HEAD || miss.headers.contains_key(RANGE));
         let mut key = miss.key.clone();
@@ -233,12 +240,8 @@ impl Pipeline {
         request: Request<B>,
         reason: Reason,
     ) -> FutureOf<S, B> {
-        let uri = request.uri();
-        tracing::debug!(
-            path = uri.path(),
-            reason = reason.name(),
-            "the request goes past the cache"
-        );
+        let path = || request.uri().path();
+        tracing::debug!(path = path(), reason = reason.name(), "the request goes past the cache");
         self.front.terms().count_bypass(reason as usize);
         if let Some(outer) = OuterLoad::around(&request) {
             outer.veto();

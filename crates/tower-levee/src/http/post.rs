@@ -8,7 +8,8 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Method, Request, Response};
 use http_body::Body;
-use tower::{Layer, Service};
+use tower::Service;
+use tower_layer::Layer;
 
 use super::body::read_request;
 use super::request::write::mark_as_read;

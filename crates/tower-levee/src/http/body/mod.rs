@@ -14,7 +14,7 @@ use pin_project_lite::pin_project;
 pub(crate) use self::buffer::{buffer, read_request};
 
 pin_project! {
-    /// A body from the cache, one of type `B`, or the part of a `B` that has been read and then its rest.
+    /// A body from the cache, or a body of type `B`, whose start the layer may have buffered.
     pub struct CacheBody<B: Body> {
         data: Bytes,
         #[pin]

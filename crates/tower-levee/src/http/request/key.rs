@@ -218,7 +218,7 @@ pub(crate) fn is_keyed(name: &HeaderName, config: &Config) -> bool {
     matches!(kind_of(name), HeaderKind::Keyed | HeaderKind::Unlisted) && counts(name, config)
 }
 
-/// Whether the name in `name=value` is among `patterns`, in which a final `*` stands for any ending.
+/// Whether the name in `name=value` is among `patterns`, where a final `*` matches any ending.
 fn is_listed(pair: &[u8], patterns: &[String]) -> bool {
     let (name, _) = field::parameter(pair);
     patterns.iter().any(|pattern| match pattern.strip_suffix('*') {

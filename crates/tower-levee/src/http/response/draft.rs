@@ -164,7 +164,7 @@ impl Draft {
         if trailers.is_some_and(|trailers| trailers.contains_key(SET_COOKIE)) {
             return Err(refuse(Reason::SetCookie));
         } else if trailers.is_some_and(|trailers| trailers.contains_key(&CACHE_TAG)) {
-            // Tags in a trailer come too late to be hidden from the client, and must not be ignored.
+            // These tags come too late to be hidden from the client, and must not be ignored.
             return Err(refuse(Reason::Tags));
         } else if outcome == Outcome::Uncacheable {
             return Err(refuse(Reason::Status));

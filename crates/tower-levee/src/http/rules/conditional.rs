@@ -45,7 +45,7 @@ impl Validators {
             return self.etag() == Some(tag);
         }
         let Some(modified) = self.last_modified else { return false };
-        // A resource can change twice in a second, so its date counts only once that second is over.
+        // A resource can change twice in a second, so a date counts only once that second is over.
         let is_strong = self.date.is_none_or(|date| modified < date);
         is_strong && date(condition) == Some(modified)
     }

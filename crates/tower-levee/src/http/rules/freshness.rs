@@ -13,7 +13,8 @@ use super::reason::Reason;
 
 const LONGEST_HEURISTIC: Duration = Duration::from_secs(24 * 3600);
 
-/// An entry with a validator is kept for revalidation as long again as it was fresh, within these.
+/// An entry with a validator is kept for revalidation for as long again as it was fresh, within
+/// these bounds.
 const MIN_REVALIDATION: Duration = Duration::from_secs(60);
 const MAX_REVALIDATION: Duration = Duration::from_secs(3600);
 
@@ -61,8 +62,8 @@ impl<'a> Shareable<'a> {
         // `CDN-Cache-Control` or `must-understand` override that.
         let bans = if trust_vary { directives } else { Directives::of_either(headers) };
         let no_store = bans.no_store && !(trust_vary && directives.must_understand);
-        if headers.contains_key(SET_COOKIE) || (!trust_vary && headers.contains_key("set-cookie2"))
-        {
+        let has_legacy_cookie = !trust_vary && headers.contains_key("set-cookie2");
+        if headers.contains_key(SET_COOKIE) || has_legacy_cookie {
             Err(Reason::SetCookie)
         } else if bans.private {
             Err(Reason::Private)
@@ -90,7 +91,7 @@ impl<'a> Shareable<'a> {
         let generated = headers.get(DATE).and_then(date).unwrap_or(now);
         let age = self.age(generated);
 
-        // A life that the origin states began when it made the response. A configured one begins now.
+        // A life that the origin states began with the response. A configured one begins now.
         let stated = directives.s_maxage.or(directives.max_age);
         let (life, spent) = if let Some(ttl) = declared.ttl {
             (ttl, Duration::ZERO)
@@ -109,12 +110,11 @@ impl<'a> Shareable<'a> {
         let forbids_stale =
             directives.must_revalidate || directives.proxy_revalidate || directives.no_cache;
         let overdue = spent.saturating_sub(life);
-        let window = |own: Option<Duration>, default: Option<Duration>| match own.or(default) {
+        let window = |own: Option<Duration>, default: Option<Duration>| {
             // `s-maxage` implies `proxy-revalidate`, unless the response itself grants a window.
-            _ if forbids_stale || (own.is_none() && directives.s_maxage.is_some()) => {
-                Duration::ZERO
-            }
-            granted => granted.unwrap_or_default().saturating_sub(overdue),
+            let is_forbidden = forbids_stale || (own.is_none() && directives.s_maxage.is_some());
+            let granted = if is_forbidden { None } else { own.or(default) };
+            granted.unwrap_or_default().saturating_sub(overdue)
         };
         let while_revalidate =
             declared.stale_while_revalidate.or(directives.stale_while_revalidate);
