@@ -127,5 +127,5 @@ pub fn response(data: &[u8]) {
     assert_eq!((&again.body.data, &again.body.trailers), (&parts.body.data, &parts.body.trailers));
     let headers = &parts.headers;
     let request = RequestView { method: &Method::GET, headers, flags: Default::default() };
-    let _ = (stored.suits(request), stored.validators());
+    let _ = (stored.suits(&request), stored.validators());
 }

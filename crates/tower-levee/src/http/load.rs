@@ -55,7 +55,7 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
 
     fn accepts(&self, value: &(dyn Any + Send + Sync)) -> bool {
         let stored = value.downcast_ref::<StoredResponse>();
-        stored.is_some_and(|stored| stored.suits(self.miss.as_ref().into()))
+        stored.is_some_and(|stored| stored.suits(&self.miss.as_ref().into()))
     }
 
     fn is_nested(&self) -> bool {

@@ -115,7 +115,7 @@ impl Pipeline {
         let url_key_len = key.as_bytes().len();
         let view = RequestView { method: request.method(), headers: request.headers(), flags };
         let mut refresh_claim = None;
-        let hit = this.look_in_memory(&mut key, view, &mut refresh_claim);
+        let hit = this.look_in_memory(&mut key, &view, &mut refresh_claim);
 
         let lookup = Lookup { key: &key.as_bytes()[..url_key_len], flags, grpc_policy };
         let Some(response) = hit else { return this.miss(inner, request, lookup) };
@@ -130,7 +130,7 @@ impl Pipeline {
     fn look_in_memory(
         &self,
         key: &mut KeyBuf,
-        request: RequestView<'_>,
+        request: &RequestView<'_>,
         refresh_claim: &mut Option<Claim>,
     ) -> Option<Response<FullBody>> {
         if request.flags.forces_reload {
@@ -152,8 +152,10 @@ impl Pipeline {
                 }
                 Some(replay::from_memory(&mut hit, stored, is_stale, request, &self.config))
             });
-            let Some(mismatch) = mismatch else { return response };
-            walk.advance(mismatch.downcast_ref()?).ok()?;
+            match mismatch {
+                Some(entry) => walk.advance(entry.downcast_ref()?).ok()?,
+                None => return response,
+            }
         }
     }
 

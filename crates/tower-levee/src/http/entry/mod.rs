@@ -54,7 +54,7 @@ impl StoredResponse {
     }
 
     #[inline]
-    pub fn suits(&self, request: RequestView<'_>) -> bool {
+    pub fn suits(&self, request: &RequestView<'_>) -> bool {
         let is_allowed = !request.flags.has_authorization || self.parts.allows_authorization;
         is_allowed && self.parts.variant.suits(request.headers)
     }

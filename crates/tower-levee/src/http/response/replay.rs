@@ -19,7 +19,7 @@ pub(crate) fn from_memory(
     hit: &mut Resident<'_>,
     stored: &StoredResponse,
     is_stale: bool,
-    request: RequestView<'_>,
+    request: &RequestView<'_>,
     config: &Config,
 ) -> Response<FullBody> {
     let age = stored.age_after(hit.age());
@@ -78,7 +78,7 @@ fn from_stored(
     if miss.config.adds_status_header || is_stale {
         relabel(response.headers_mut(), status);
     }
-    fit_to_request(&mut response, stored, miss.into());
+    fit_to_request(&mut response, stored, &miss.into());
     Stamp::extension_only(&miss.config, status).apply(&mut response);
     response
 }
@@ -102,7 +102,11 @@ fn assemble(stored: &StoredResponse, headers: HeaderMap, body: FullBody) -> Resp
 
 /// Echoes the request's own ids as the origin would, and answers its conditions and range.
 #[inline]
-fn fit_to_request(out: &mut Response<FullBody>, stored: &StoredResponse, request: RequestView<'_>) {
+fn fit_to_request(
+    out: &mut Response<FullBody>,
+    stored: &StoredResponse,
+    request: &RequestView<'_>,
+) {
     for name in &stored.parts().echoed {
         if let Some(value) = request.headers.get(name) {
             out.headers_mut().append(name, value.clone());
@@ -157,7 +161,7 @@ impl ThreadCopy {
         Self { headers, age: 0, body: FullBody { data, ..stored.parts().body.clone() } }
     }
 
-    #[inline]
+    #[inline(always)]
     fn response(&mut self, stored: &StoredResponse, age: u64) -> Response<FullBody> {
         if self.age != age {
             self.age = age;
