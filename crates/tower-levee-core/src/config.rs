@@ -1,8 +1,10 @@
-//! The settings of an instance, after the builder has checked them.
+//! What every part of an instance may use: its settings, its clock and its counters.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::runtime::{Clock, Executor, Random};
+use crate::telemetry::Telemetry;
 
 #[derive(Clone)]
 pub(crate) struct Config {
@@ -23,14 +25,23 @@ pub(crate) struct Config {
     pub random: Random,
     /// `None` is tokio.
     pub executor: Option<Executor>,
+    pub telemetry: Arc<Telemetry>,
 }
 
 impl Config {
     pub const MEMORY_TTL_WITH_REDIS: Duration = Duration::from_secs(3);
 
-    pub fn new(namespace: String) -> Self {
+    /// How long a purge may take to reach Redis. On a cluster it is three round trips, and it may
+    /// have to wait for the one before it.
+    pub fn purge_timeout(&self) -> Duration {
+        self.redis_timeout * 6
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
         Self {
-            namespace,
+            namespace: String::new(),
             memory_capacity: 64 << 20,
             max_entry_size: 2 << 20,
             memory_ttl: None,
@@ -45,12 +56,7 @@ impl Config {
             clock: Clock::new(),
             random: Random::default(),
             executor: None,
+            telemetry: Arc::new(Telemetry::new("")),
         }
-    }
-
-    /// How long a purge may take to reach Redis. On a cluster it is three round trips, and it may
-    /// have to wait for the one before it.
-    pub fn purge_timeout(&self) -> Duration {
-        self.redis_timeout * 6
     }
 }

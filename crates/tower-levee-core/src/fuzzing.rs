@@ -6,11 +6,10 @@ use bytes::{BufMut, Bytes};
 
 use crate::config::Config;
 use crate::invalidation::{Bus, Ledger};
-use crate::model::{Entry, Key, Source, Tag, may_serve};
+use crate::model::{Entry, Key, Source, Start, Tag, may_serve};
 use crate::remote::redis::wire;
 use crate::remote::{Message, format};
 use crate::runtime::Time;
-use crate::telemetry::Telemetry;
 
 /// Whatever decodes as an entry survives being encoded again, and can be aged.
 pub fn entry(data: &[u8]) {
@@ -36,17 +35,17 @@ pub fn entry(data: &[u8]) {
     });
     assert_eq!(format::decode(key.digest(), &again).as_ref(), Some(&record));
 
-    let entry = Entry::new(key, Arc::new(()), 0, record.meta, 0, 1.0);
-    entry.confirm(Time(0), Some(Config::MEMORY_TTL_WITH_REDIS));
+    let config = Config { memory_ttl: Some(Config::MEMORY_TTL_WITH_REDIS), ..Config::default() };
+    let start = Start { position: 0, time: Time(0) };
+    let entry = Entry::new(key, Arc::new(()), 0, record.meta, start, &config);
     let _ = may_serve(&entry, Source::Memory, false, Time(0));
-    let _ = (entry.claim_upkeep(Time(0), 1.0, || 0.5), entry.retention_left(Time(0)));
+    let _ = (entry.claim_upkeep(Time(0), &config), entry.retention_left(Time(0)));
 }
 
 /// Each line is a message. An announcement that is not the next ends everything.
 pub fn bus(data: &[u8]) {
     let ledger = Arc::new(Ledger::new());
-    let config = Arc::new(Config::new("fuzz".into()));
-    let bus = Bus::new(ledger.clone(), config, Arc::new(Telemetry::new("fuzz")));
+    let bus = Bus::new(ledger.clone(), Arc::default());
     for text in data.split(|&byte| byte == b'\n') {
         let _ = (wire::parse_load_ended(text), wire::parse_echo(text), wire::parse_position(text));
         let Some(Message::Announcement(position, announcement)) = wire::parse_announcement(text)

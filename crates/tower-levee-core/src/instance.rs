@@ -1,21 +1,21 @@
 //! One instance of a cache: building its parts, their background work, and shutting them down.
 
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::instrument::WithSubscriber;
 
 use crate::api::InvalidateError;
 use crate::config::Config;
 use crate::invalidation::{Ledger, Membership, Purges};
-use crate::load::{Leases, OriginSlots};
+use crate::load::{Flights, Found, HitForPass, Landing, Leases, OriginSlots};
 use crate::memory::Memory;
 use crate::model::Tag;
-use crate::pipeline::Pipeline;
 use crate::remote::{Connector, Link};
 use crate::runtime::{Lifecycle, Tasks, supervise};
-use crate::telemetry::{Health, Stats, Telemetry};
+use crate::telemetry::{Health, Meter, Stats};
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -29,69 +29,68 @@ pub(crate) struct Parts {
     pub ledger: Arc<Ledger>,
     pub purges: Arc<Purges>,
     pub link: Arc<Link>,
+    /// Reads and loads have flights of their own, so that a request which Redis can answer never
+    /// waits for a slow refresh.
+    pub reads: Flights<Found>,
+    pub loads: Flights<Landing>,
+    pub hit_for_pass: HitForPass,
     pub leases: Leases,
     pub slots: Arc<OriginSlots>,
     /// Loads, stores and refreshes.
     pub tasks: Tasks,
     pub lifecycle: Lifecycle,
-    pub telemetry: Arc<Telemetry>,
+    /// The counters of the cache's own `get_or_load`.
+    pub values_meter: OnceLock<Arc<Meter>>,
 }
 
-/// What the handles of a cache share. Tasks hold the pipeline but not this, so it is dropped with
-/// the last handle.
+/// What the handles of a cache share. Tasks hold the parts but not this, so it is dropped with the
+/// last handle.
 pub(crate) struct Instance {
-    pipeline: Arc<Pipeline>,
+    parts: Arc<Parts>,
     membership: Option<Arc<Membership>>,
     started: Once,
     background: Tasks,
 }
 
 impl Instance {
-    pub fn new(
-        config: Arc<Config>,
-        telemetry: Arc<Telemetry>,
-        connector: Option<Box<dyn Connector>>,
-    ) -> Self {
+    pub fn new(config: Arc<Config>, connector: Option<Box<dyn Connector>>) -> Self {
         let ledger = Arc::new(Ledger::new());
-        let link = Arc::new(Link::new(connector.is_some(), config.clone(), telemetry.clone()));
-        let purges =
-            Arc::new(Purges::new(ledger.clone(), link.clone(), config.clone(), telemetry.clone()));
-        let membership = connector.map(|connector| {
-            Arc::new(Membership::new(connector, link.clone(), purges.clone(), config.clone()))
-        });
+        let link = Arc::new(Link::new(connector.is_some(), config.clone()));
+        let purges = Arc::new(Purges::new(ledger.clone(), link.clone(), config.clone()));
+        let join = |connector| Membership::new(connector, purges.clone(), config.clone());
+        let membership = connector.map(join).map(Arc::new);
         let background = Tasks::new(config.executor.clone());
-        let pipeline = Arc::new(Pipeline::new(Parts {
+        let parts = Arc::new(Parts {
             memory: Memory::new(config.memory_capacity),
+            reads: Flights::new(),
+            loads: Flights::new(),
+            hit_for_pass: HitForPass::new(),
             leases: Leases::new(link.clone(), config.clone()),
             slots: Arc::new(OriginSlots::new(config.max_loads)),
             tasks: Tasks::new(config.executor.clone()),
             lifecycle: Lifecycle::default(),
+            values_meter: OnceLock::new(),
             config,
             ledger,
             purges,
             link,
-            telemetry,
-        }));
-        Self { pipeline, membership, started: Once::new(), background }
+        });
+        Self { parts, membership, started: Once::new(), background }
     }
 
-    /// The pipeline, for what needs no runtime.
     #[inline]
-    pub fn pipeline(&self) -> &Arc<Pipeline> {
-        &self.pipeline
+    pub fn parts(&self) -> &Arc<Parts> {
+        &self.parts
     }
 
-    /// The pipeline, with the background task running. This needs a runtime.
+    /// Starts the background task, unless it has been started. This needs a runtime.
     #[inline]
-    pub fn started(&self) -> &Arc<Pipeline> {
+    pub fn start(&self) {
         self.started.call_once(|| {
             // A runtime that shuts down drops the task at any point, even before its first poll.
-            let background = Background(self.pipeline.clone());
-            let membership = self.membership.clone();
-            let task = async move { background.run(membership.as_deref()).await };
-            self.background.spawn(task.with_current_subscriber());
+            let background = Background(self.parts.clone(), self.membership.clone());
+            self.background.spawn(async move { background.run().await }.with_current_subscriber());
         });
-        &self.pipeline
     }
 
     /// Purges at once. The future tells when the fleet has the purge, and may be dropped.
@@ -99,89 +98,73 @@ impl Instance {
         self: &Arc<Self>,
         tags: Vec<Tag>,
     ) -> impl Future<Output = Result<(), InvalidateError>> + use<> {
-        let (sent, instance) = (self.pipeline.parts().purges.submit(tags), self.clone());
+        let (sent, instance) = (self.parts.purges.submit(tags), self.clone());
         async move {
-            instance.started();
+            instance.start();
             sent.await
         }
     }
 
-    pub async fn settle(&self) {
-        self.pipeline.parts().tasks.idle().await;
-        self.pipeline.parts().leases.idle().await;
-    }
-
     pub async fn shutdown(&self, within: Duration) -> Result<(), InvalidateError> {
-        let parts = self.started().parts();
-        parts.lifecycle.stop_within(within);
+        self.start();
+        self.parts.lifecycle.stop_within(within);
         self.background.idle().await;
-        if parts.purges.unsent().len() > 0 { Err(InvalidateError::new(false)) } else { Ok(()) }
+        if self.parts.purges.unsent().len() > 0 { Err(InvalidateError::new(false)) } else { Ok(()) }
     }
 }
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        self.pipeline.parts().lifecycle.abandon();
+        self.parts.lifecycle.abandon();
     }
 }
 
-impl Parts {
-    pub fn stats(&self) -> Stats {
-        let (memory_entries, memory_bytes) = self.memory.usage();
-        Stats {
-            memory_entries,
-            memory_bytes,
-            loads_in_flight: self.slots.in_use(),
-            peak_loads_in_flight: self.slots.peak(),
-            ..self.telemetry.stats()
-        }
-    }
+pub(crate) fn stats(parts: &Parts) -> Stats {
+    let mut stats = parts.config.telemetry.stats();
+    (stats.memory_entries, stats.memory_bytes) = parts.memory.usage();
+    (stats.loads_in_flight, stats.peak_loads_in_flight) =
+        (parts.slots.in_use(), parts.slots.peak());
+    stats
+}
 
-    pub fn health(&self) -> Health {
-        let unsent = self.purges.unsent();
-        self.link.health(if unsent.is_overdue() { unsent.len() } else { 0 })
-    }
+pub(crate) fn health(parts: &Parts) -> Health {
+    let unsent = parts.purges.unsent();
+    parts.link.health(if unsent.is_overdue() { unsent.len() } else { 0 })
+}
 
-    pub fn publish_metrics(&self) {
-        self.telemetry.publish(|| (self.stats(), self.health()));
-    }
+pub(crate) fn publish_metrics(parts: &Parts) {
+    parts.config.telemetry.publish(|| (stats(parts), health(parts)));
 }
 
 /// The background task of an instance. However it ends, the instance leaves its fleet.
-struct Background(Arc<Pipeline>);
+struct Background(Arc<Parts>, Option<Arc<Membership>>);
 
 impl Background {
-    async fn run(&self, membership: Option<&Membership>) {
-        let stay_connected = async {
-            match membership {
-                Some(membership) => supervise(|| membership.run()).await,
-                None => std::future::pending().await,
-            }
-        };
+    async fn run(&self) {
+        let stay_connected = OptionFuture::from(self.1.as_ref().map(|it| supervise(|| it.run())));
         tokio::select! {
             biased;
             () = self.wind_down() => {}
             () = supervise(|| self.tidy()) => {}
-            () = stay_connected => {}
+            Some(()) = stay_connected => {}
         }
     }
 
     /// moka has no thread of its own, and an idle cache would keep what it has evicted.
     async fn tidy(&self) {
-        let parts = self.0.parts();
         loop {
             for _ in 0..TICKS_PER_INDEX {
                 sleep(TICK).await;
-                parts.memory.usage();
-                parts.publish_metrics();
+                self.0.memory.usage();
+                publish_metrics(&self.0);
             }
-            parts.memory.empty_indexes();
+            self.0.memory.empty_indexes();
         }
     }
 
     /// Ends when the instance has been asked to stop, and has finished what it can.
     async fn wind_down(&self) {
-        let Parts { lifecycle, link, tasks, leases, purges, config, .. } = self.0.parts();
+        let Parts { lifecycle, link, tasks, leases, purges, config, .. } = &*self.0;
         let deadline = lifecycle.deadline().await;
         if !link.is_configured() {
             return;
@@ -196,9 +179,8 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
-        let parts = self.0.parts();
-        parts.link.close();
-        parts.purges.unsent().stall();
-        parts.publish_metrics();
+        self.0.link.close();
+        self.0.purges.unsent().stall();
+        publish_metrics(&self.0);
     }
 }

@@ -1,5 +1,5 @@
 //! What the simulator and the contract tests need of the engine. Not a stable interface.
-#![allow(missing_debug_implementations)]
+#![allow(missing_debug_implementations, reason = "users never meet these types")]
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,6 @@ use crate::remote::redis::RedisConnector;
 pub use crate::remote::{Announcement, Fault, Message, Outcome, Position, Stamp};
 use crate::runtime::{Clock, Random};
 pub use crate::runtime::{Executor, Time};
-use crate::telemetry::Telemetry;
 
 /// All that one simulated instance gets from outside.
 pub struct World {
@@ -32,14 +31,12 @@ pub fn build(builder: CacheBuilder, world: World) -> Result<Cache, BuildError> {
     config.clock = Clock::simulated(world.skew);
     config.random = Random::seeded(world.seed);
     config.executor = Some(world.executor);
-    let telemetry = Arc::new(Telemetry::new(&config.namespace));
-    Ok(Cache::new(Instance::new(Arc::new(config), telemetry, Some(world.connector))))
+    Ok(Cache::new(Instance::new(Arc::new(config), Some(world.connector))))
 }
 
 /// The way to the Redis that `builder` names, with its namespace and timeouts.
 pub fn redis(builder: &CacheBuilder) -> Result<Option<Box<dyn Connector>>, BuildError> {
     let Some(endpoint) = builder.endpoint()? else { return Ok(None) };
     let config = Arc::new(builder.clone().into_config(true)?);
-    let telemetry = Arc::new(Telemetry::new(&config.namespace));
-    Ok(Some(Box::new(RedisConnector::new(endpoint, config, telemetry))))
+    Ok(Some(Box::new(RedisConnector::new(endpoint, config))))
 }

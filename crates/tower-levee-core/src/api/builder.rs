@@ -7,8 +7,7 @@ use std::time::Duration;
 use super::{BuildError, Cache};
 use crate::config::Config;
 use crate::instance::Instance;
-use crate::remote::Connector;
-use crate::remote::redis::{Endpoint, FredBuilder, RedisConnector, RedisTls};
+use crate::remote::redis::{Endpoint, FredBuilder, RedisConnector, UseTls};
 use crate::runtime::Clock;
 use crate::telemetry::Telemetry;
 
@@ -24,18 +23,13 @@ pub struct CacheBuilder {
     max_entry_size: Option<usize>,
     url: Option<String>,
     fred: Option<Box<FredBuilder>>,
-    tls: Option<RedisTls>,
+    tls: Option<UseTls>,
 }
 
 impl CacheBuilder {
     pub(super) fn new(namespace: String) -> Self {
-        Self {
-            config: Config::new(namespace),
-            max_entry_size: None,
-            url: None,
-            fred: None,
-            tls: None,
-        }
+        let config = Config { namespace, ..Config::default() };
+        Self { config, max_entry_size: None, url: None, fred: None, tls: None }
     }
 
     /// The Redis behind the memory tier. Without one the cache is memory only.
@@ -62,8 +56,8 @@ impl CacheBuilder {
 
     /// A private CA or a client certificate for Redis.
     #[cfg(feature = "tls")]
-    pub fn redis_tls(mut self, tls: RedisTls) -> Self {
-        self.tls = Some(tls);
+    pub fn redis_tls(mut self, tls: crate::RedisTls) -> Self {
+        self.tls = Some(Arc::new(move |config| tls.apply(config)));
         self
     }
 
@@ -154,11 +148,8 @@ impl CacheBuilder {
     pub fn build(self) -> Result<Cache, BuildError> {
         let endpoint = self.endpoint()?;
         let config = Arc::new(self.into_config(endpoint.is_some())?);
-        let telemetry = Arc::new(Telemetry::new(&config.namespace));
-        let connector = endpoint.map(|endpoint| -> Box<dyn Connector> {
-            Box::new(RedisConnector::new(endpoint, config.clone(), telemetry.clone()))
-        });
-        Ok(Cache::new(Instance::new(config, telemetry, connector)))
+        let connect = |endpoint| Box::new(RedisConnector::new(endpoint, config.clone())) as _;
+        Ok(Cache::new(Instance::new(config.clone(), endpoint.map(connect))))
     }
 
     pub(crate) fn into_config(self, has_redis: bool) -> Result<Config, BuildError> {
@@ -170,6 +161,8 @@ impl CacheBuilder {
             config.memory_ttl.get_or_insert(Config::MEMORY_TTL_WITH_REDIS);
         }
         check(&config)?;
+        // Clones of a builder must not count together.
+        config.telemetry = Arc::new(Telemetry::new(&config.namespace));
         Ok(config)
     }
 

@@ -1,7 +1,7 @@
 //! The handle that a program holds.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -9,10 +9,9 @@ use serde::de::DeserializeOwned;
 
 use super::typed::{self, ValueName};
 use super::{CacheBuilder, CachePolicy, Cached, InvalidateError, LoadError, SetError, TypedCache};
-use crate::instance::Instance;
+use crate::instance::{self, Instance, Parts};
 use crate::model::Tag;
-use crate::pipeline::Pipeline;
-use crate::telemetry::{Health, Meter, Stats};
+use crate::telemetry::{Health, Stats};
 
 /// The name under which the cache's own `get_or_load` keeps and counts its values.
 const VALUES: &str = "values";
@@ -37,12 +36,7 @@ const VALUES: &str = "values";
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Cache {
-    instance: Arc<Instance>,
-    /// The instance's own, one pointer closer to a hit.
-    pipeline: Arc<Pipeline>,
-    values_meter: Arc<OnceLock<Arc<Meter>>>,
-}
+pub struct Cache(Arc<Instance>);
 
 impl Cache {
     /// Starts to build an instance. All instances with the same `namespace` and Redis are one
@@ -53,19 +47,18 @@ impl Cache {
 
     pub(crate) fn new(instance: Instance) -> Self {
         if tokio::runtime::Handle::try_current().is_ok() {
-            instance.started();
+            instance.start();
         }
-        let pipeline = instance.pipeline().clone();
-        Self { instance: Arc::new(instance), pipeline, values_meter: Arc::default() }
+        Self(Arc::new(instance))
     }
 
     pub(crate) fn instance(&self) -> &Arc<Instance> {
-        &self.instance
+        &self.0
     }
 
     #[inline]
-    pub(crate) fn pipeline(&self) -> &Arc<Pipeline> {
-        &self.pipeline
+    pub(crate) fn parts(&self) -> &Arc<Parts> {
+        self.0.parts()
     }
 
     /// The value under `key`, which `load` makes once for the whole fleet if there is none.
@@ -145,7 +138,7 @@ impl Cache {
         Fut: Future<Output = Result<T, E>> + Send,
     {
         // A hit builds no `TypedCache`, which would allocate.
-        let meter = self.values_meter.get_or_init(|| typed::meter(self, VALUES));
+        let meter = self.parts().values_meter.get_or_init(|| typed::meter(self, VALUES));
         let name = ValueName { name: VALUES, version: 0, key: key.as_ref() };
         typed::look_up(self, meter, name, || self.values(), || (policy, load)).await
     }
@@ -199,14 +192,14 @@ impl Cache {
         tags: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), InvalidateError> {
         let tags = tags.into_iter().map(|tag| Tag::named(tag.as_ref())).collect();
-        self.instance.purge(tags).await
+        self.0.purge(tags).await
     }
 
     /// Like [`invalidate_tag`](Self::invalidate_tag), for every host, query and variant of an HTTP
     /// path, or every call of a gRPC method. Percent-encoding does not matter. A path is not a
     /// prefix: `/products` leaves `/products/1` alone.
     pub async fn invalidate_path(&self, path: impl AsRef<str>) -> Result<(), InvalidateError> {
-        self.instance.purge(vec![Tag::path(path.as_ref())]).await
+        self.0.purge(vec![Tag::path(path.as_ref())]).await
     }
 
     /// Like [`invalidate_tag`](Self::invalidate_tag), for the values of every type that
@@ -222,25 +215,27 @@ impl Cache {
         name: &str,
         key: impl AsRef<str>,
     ) -> Result<(), InvalidateError> {
-        self.instance.purge(vec![Tag::key(name, key.as_ref())]).await
+        self.0.purge(vec![Tag::key(name, key.as_ref())]).await
     }
 
     /// Like [`invalidate_tag`](Self::invalidate_tag), for the whole namespace. The entries keep
     /// their memory in Redis until they expire.
     pub async fn clear(&self) -> Result<(), InvalidateError> {
-        self.instance.purge(vec![Tag::NAMESPACE]).await
+        self.0.purge(vec![Tag::NAMESPACE]).await
     }
 
     /// Waits until the instance is connected to Redis, however long that takes. It returns at once
     /// without Redis or after [`shutdown`](Self::shutdown). Requests never need this.
     pub async fn ready(&self) {
-        self.instance.started().parts().link.ready().await;
+        self.0.start();
+        self.parts().link.ready().await;
     }
 
     /// Waits until no load, refresh or store is running. Callers have their answers before an
     /// entry is in Redis, so a test that looks there calls this first.
     pub async fn settle(&self) {
-        self.instance.settle().await;
+        self.parts().tasks.idle().await;
+        self.parts().leases.idle().await;
     }
 
     /// Leaves the fleet within `deadline`: lets loads finish and store, releases the leases of
@@ -252,30 +247,30 @@ impl Cache {
     ///
     /// Invalidations were still queued at the deadline, and are lost to the fleet.
     pub async fn shutdown(&self, deadline: Duration) -> Result<(), InvalidateError> {
-        self.instance.shutdown(deadline).await
+        self.0.shutdown(deadline).await
     }
 
     /// The state of the connection, the breaker, the bus and the queue of invalidations.
     pub fn health(&self) -> Health {
-        self.pipeline.parts().health()
+        instance::health(self.parts())
     }
 
     /// What the instance has done since it was built.
     pub fn stats(&self) -> Stats {
-        self.pipeline.parts().stats()
+        instance::stats(self.parts())
     }
 
     /// Hands the counts to the `metrics` recorder now, as happens each second anyway.
     #[cfg(feature = "metrics")]
     pub fn publish_metrics(&self) {
-        self.pipeline.parts().publish_metrics();
+        instance::publish_metrics(self.parts());
     }
 }
 
 impl fmt::Debug for Cache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cache")
-            .field("namespace", &self.pipeline.parts().config.namespace)
+            .field("namespace", &self.parts().config.namespace)
             .finish_non_exhaustive()
     }
 }

@@ -23,7 +23,7 @@ use super::{Cache, CacheBuilder};
 /// memory_ttl = "3s"
 /// max_loads = 32
 /// ```
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Written")]
 pub struct Settings(CacheBuilder);
 
@@ -31,12 +31,6 @@ impl Settings {
     /// A builder with these settings. [`build`](CacheBuilder::build) checks their ranges.
     pub fn into_builder(self) -> CacheBuilder {
         self.0
-    }
-}
-
-impl fmt::Debug for Settings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Settings").field(&self.0).finish()
     }
 }
 

@@ -11,7 +11,7 @@ use super::ledger::Ledger;
 use crate::config::Config;
 use crate::model::Tag;
 use crate::remote::{Announcement, Position};
-use crate::telemetry::{Counter, Telemetry};
+use crate::telemetry::Counter;
 
 /// Whether Redis still has all the purges that this instance has heard of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,11 +31,10 @@ pub(crate) struct Bus {
     in_progress: PurgesInProgress,
     ledger: Arc<Ledger>,
     config: Arc<Config>,
-    telemetry: Arc<Telemetry>,
 }
 
 impl Bus {
-    pub fn new(ledger: Arc<Ledger>, config: Arc<Config>, telemetry: Arc<Telemetry>) -> Self {
+    pub fn new(ledger: Arc<Ledger>, config: Arc<Config>) -> Self {
         Self {
             heard: watch::Sender::new(None),
             first_batch: config.random.draw(),
@@ -43,7 +42,6 @@ impl Bus {
             in_progress: PurgesInProgress::default(),
             ledger,
             config,
-            telemetry,
         }
     }
 
@@ -120,7 +118,7 @@ impl Bus {
     /// flight counts as purged.
     pub fn note_gap(&self) {
         self.ledger.record(&[Tag::NAMESPACE]);
-        self.telemetry.add(Counter::Gaps, 1);
+        self.config.telemetry.add(Counter::Gaps, 1);
         tracing::debug!("a gap on the bus drops this instance's memory");
     }
 
@@ -145,9 +143,8 @@ mod tests {
     }
 
     fn bus_at_five() -> Bus {
-        let config = Config { redis_timeout: Duration::ZERO, ..Config::new("test".into()) };
-        let bus =
-            Bus::new(Arc::new(Ledger::new()), Arc::new(config), Arc::new(Telemetry::new("test")));
+        let config = Config { redis_timeout: Duration::ZERO, ..Config::default() };
+        let bus = Bus::new(Arc::new(Ledger::new()), Arc::new(config));
         assert_eq!(bus.resume(at(10, 5)), History::Kept);
         bus
     }
@@ -198,7 +195,7 @@ mod tests {
         ] {
             let bus = bus_at_five();
             assert_eq!(bus.catch_up(bus.heard(), counter).await, history);
-            assert_eq!((bus.telemetry.stats().gaps, bus.heard()), (gaps, Some(counter)));
+            assert_eq!((bus.config.telemetry.stats().gaps, bus.heard()), (gaps, Some(counter)));
         }
     }
 

@@ -32,13 +32,8 @@ pub(crate) struct Membership {
 }
 
 impl Membership {
-    pub fn new(
-        connector: Box<dyn Connector>,
-        link: Arc<Link>,
-        purges: Arc<Purges>,
-        config: Arc<Config>,
-    ) -> Self {
-        Self { connector, link, purges, config }
+    pub fn new(connector: Box<dyn Connector>, purges: Arc<Purges>, config: Arc<Config>) -> Self {
+        Self { connector, link: purges.link().clone(), purges, config }
     }
 
     /// Runs until it is dropped.
@@ -128,7 +123,7 @@ impl Membership {
             match message {
                 Message::Announcement(position, announcement) => bus.hear(position, &announcement),
                 Message::Garbled => bus.note_gap(),
-                Message::LoadEnded(key, outcome) => session.lease_waiters().wake(key, outcome),
+                Message::LoadEnded(key, outcome) => session.wake_lease_waiter(key, outcome),
                 Message::Echo(_, number) => _ = last_echo.send_replace(number),
             }
         }

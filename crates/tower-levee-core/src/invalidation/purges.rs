@@ -19,7 +19,7 @@ use crate::api::InvalidateError;
 use crate::config::Config;
 use crate::model::Tag;
 use crate::remote::{Announcement, Fault, Link, Position, Session};
-use crate::telemetry::{Counter, Telemetry};
+use crate::telemetry::Counter;
 
 /// Few enough to keep one script under a millisecond.
 const TAGS_PER_ANNOUNCEMENT: usize = 128;
@@ -35,18 +35,12 @@ pub(crate) struct Purges {
     ledger: Arc<Ledger>,
     link: Arc<Link>,
     config: Arc<Config>,
-    telemetry: Arc<Telemetry>,
 }
 
 impl Purges {
-    pub fn new(
-        ledger: Arc<Ledger>,
-        link: Arc<Link>,
-        config: Arc<Config>,
-        telemetry: Arc<Telemetry>,
-    ) -> Self {
-        let bus = Bus::new(ledger.clone(), config.clone(), telemetry.clone());
-        Self { unsent: Unsent::default(), bus, ledger, link, config, telemetry }
+    pub fn new(ledger: Arc<Ledger>, link: Arc<Link>, config: Arc<Config>) -> Self {
+        let bus = Bus::new(ledger.clone(), config.clone());
+        Self { unsent: Unsent::default(), bus, ledger, link, config }
     }
 
     /// Purges `tags` on this instance and queues them for the fleet, both at once. The future only
@@ -55,7 +49,7 @@ impl Purges {
         self: &Arc<Self>,
         tags: Vec<Tag>,
     ) -> impl Future<Output = Result<(), InvalidateError>> + use<> {
-        self.telemetry.add(Counter::Invalidations, tags.len() as u64);
+        self.config.telemetry.add(Counter::Invalidations, tags.len() as u64);
         self.ledger.record(&tags);
         let sent = (self.link.is_configured() && !tags.is_empty()).then(|| self.unsent.add(&tags));
         let purges = self.clone();
@@ -159,6 +153,10 @@ impl Purges {
         if let Some(session) = self.usable_session() {
             session.swept().await;
         }
+    }
+
+    pub(super) fn link(&self) -> &Arc<Link> {
+        &self.link
     }
 
     pub fn bus(&self) -> &Bus {

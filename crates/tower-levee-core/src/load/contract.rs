@@ -1,12 +1,14 @@
 //! The contract between a front end and the engine: what a load is, and how it can end.
+#![allow(missing_debug_implementations, reason = "users never meet these types")]
 
 use std::any::Any;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use crate::config::Config;
+use crate::memory::RefreshClaim;
 use crate::model::{AnyValue, Entry, Freshness, Lifetime, Source, Tag};
 use crate::runtime::Time;
 use crate::telemetry::Event;
@@ -34,6 +36,22 @@ pub trait Load: Send + 'static {
     fn run(self, context: LoadContext) -> impl Future<Output = (Self::Reply, Verdict)> + Send;
 }
 
+/// Calls the origin as if there were no cache.
+pub(crate) async fn run_uncached<L: Load>(load: L) -> L::Reply {
+    Box::pin(load.run(LoadContext { audience: Audience::Alone, previous: None })).await.0
+}
+
+/// What a request does when it misses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FetchMode {
+    /// It shares one load with the other requests for its key.
+    Shared,
+    /// It loads by itself, as a bypass would.
+    Alone,
+    /// It loads by itself, even if there is an entry that it accepts.
+    Reload,
+}
+
 /// Whom a load serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
@@ -46,8 +64,6 @@ pub enum Audience {
 }
 
 /// What the engine tells a load.
-#[derive(Debug)]
-#[non_exhaustive]
 pub struct LoadContext {
     /// Whom it serves.
     pub audience: Audience,
@@ -56,7 +72,6 @@ pub struct LoadContext {
 }
 
 /// How a load ended.
-#[derive(Debug)]
 pub enum Verdict {
     /// Waiters get the value, and it is stored.
     Store(Box<Fill>),
@@ -90,15 +105,6 @@ pub struct Fill {
     pub lifetime: Lifetime,
     /// From [`Tag::collect`].
     pub tags: Vec<Tag>,
-}
-
-impl fmt::Debug for Fill {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fill")
-            .field("size", &self.size)
-            .field("lifetime", &self.lifetime)
-            .finish_non_exhaustive()
-    }
 }
 
 /// An entry in the hands of one request.
@@ -139,12 +145,8 @@ impl Hit {
         self.entry.named_tags()
     }
 
-    pub(crate) fn entry(&self) -> &Arc<Entry> {
-        &self.entry
-    }
-
-    pub(crate) fn time(&self) -> Time {
-        self.now
+    pub(crate) fn claim(&self, config: &Config) -> Option<RefreshClaim> {
+        RefreshClaim::of(&self.entry, self.now, config)
     }
 
     /// What its request is counted as.
@@ -158,14 +160,7 @@ impl Hit {
     }
 }
 
-impl fmt::Debug for Hit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Hit").field(&self.source).field(&self.freshness).finish()
-    }
-}
-
 /// How a request that memory could not answer ends.
-#[derive(Debug)]
 pub enum Answer<L: Load> {
     /// With an entry that it accepts.
     Hit(Hit),
@@ -192,7 +187,7 @@ impl<L: Load> Answer<L> {
 }
 
 /// Why a request has neither an entry nor a reply of its own.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Refusal {
     /// The load that it waited for failed, and left this to share.
     Failed(Option<AnyValue>),

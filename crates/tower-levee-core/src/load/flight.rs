@@ -13,19 +13,19 @@ type Table<T> = Arc<Mutex<HashMap<Digest, Vec<oneshot::Sender<T>>>>>;
 
 pub(crate) struct Flights<T>(Table<T>);
 
-pub(crate) enum Role<T> {
+pub(crate) enum Role<T: Clone> {
     Leader(Flight<T>),
     /// Gets an error if the leader goes away, and should then join again.
     Waiter(oneshot::Receiver<T>),
 }
 
 /// A leader's hold on its key. Dropping it sends the waiters back to join again.
-pub(crate) struct Flight<T> {
+pub(crate) struct Flight<T: Clone> {
     table: Option<Table<T>>,
     key: Digest,
 }
 
-impl<T> Flights<T> {
+impl<T: Clone> Flights<T> {
     pub fn new() -> Self {
         Self(Table::default())
     }
@@ -52,15 +52,13 @@ impl<T> Flights<T> {
     }
 }
 
-impl<T> Flight<T> {
-    /// Gives `outcome` to every waiter. The next request for the key starts a new flight.
-    pub fn land(mut self, outcome: &T)
-    where
-        T: Clone,
-    {
+impl<T: Clone> Flight<T> {
+    /// Gives `outcome` to every waiter, and back. The next request for the key starts a new flight.
+    pub fn land(mut self, outcome: T) -> T {
         for waiter in self.end() {
             let _ = waiter.send(outcome.clone());
         }
+        outcome
     }
 
     fn end(&mut self) -> Vec<oneshot::Sender<T>> {
@@ -68,7 +66,7 @@ impl<T> Flight<T> {
     }
 }
 
-impl<T> Drop for Flight<T> {
+impl<T: Clone> Drop for Flight<T> {
     fn drop(&mut self) {
         self.end();
     }

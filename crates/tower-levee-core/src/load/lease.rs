@@ -55,7 +55,7 @@ impl Leases {
         seen: Stamp,
     ) -> Result<LeaseAttempt, Fault> {
         // Listen first, because the holder can finish right after Redis has refused us.
-        let waiter = session.lease_waiters().listen(key);
+        let waiter = session.wait_for_lease(key);
         let holder = self.config.random.draw();
         let grant = session.send(|remote| remote.acquire(key, seen, holder, self.config.lease));
         Ok(match grant.await? {
@@ -67,13 +67,12 @@ impl Leases {
             Grant::EntryChanged => LeaseAttempt::EntryChanged,
             Grant::HeldElsewhere => {
                 let patience = jittered(POLL, 0.5, self.config.random.draw());
-                LeaseAttempt::Waited(timeout(patience, waiter.outcome()).await.ok().flatten())
+                LeaseAttempt::Waited(timeout(patience, waiter).await.ok().and_then(Result::ok))
             }
         })
     }
 
-    /// Keeps the lease until the sender gives an outcome to release it with. `None` says that it
-    /// has been released already.
+    /// Keeps the lease until its permit is released.
     fn hold(&self, key: KeyName, holder: u64) -> oneshot::Sender<Option<Outcome>> {
         let (end, ended) = oneshot::channel();
         let (link, releasing, length) =
@@ -132,13 +131,9 @@ impl WritePermit {
         self.fence.clone()
     }
 
-    /// Ends a load that stores nothing. If there is a lease, its waiters learn why.
-    pub fn release(self, outcome: Outcome) {
-        let _ = self.lease.map(|lease| lease.send(Some(outcome)));
-    }
-
-    /// Ends a load whose write has released the lease, or found it lost.
-    pub fn mark_used(self) {
-        let _ = self.lease.map(|lease| lease.send(None));
+    /// Ends the lease, if there is one, and tells its waiters the outcome. `None` says that a write
+    /// has done so already, or has found the lease lost.
+    pub fn release(self, outcome: Option<Outcome>) {
+        let _ = self.lease.map(|lease| lease.send(outcome));
     }
 }

@@ -4,16 +4,9 @@ mod contract;
 mod flight;
 mod hit_for_pass;
 mod lease;
-mod run;
 mod scope;
 mod slots;
+mod stages;
 
-pub use self::contract::{
-    Answer, Audience, Decode, Encode, Fill, Hit, Load, LoadContext, Refusal, Verdict,
-};
-pub(crate) use self::flight::{Flight, Flights, Role};
-pub(crate) use self::hit_for_pass::HitForPass;
-pub(crate) use self::lease::{LeaseAttempt, Leases, WritePermit};
-pub(crate) use self::run::{LoadStart, Loaded, OwnReply, PendingStore, Query, run, run_uncached};
-pub(crate) use self::scope::Scope;
-pub(crate) use self::slots::{OriginSlots, Slot};
+pub use self::contract::*;
+pub(crate) use self::{flight::*, hit_for_pass::*, lease::*, scope::*, slots::*, stages::*};

@@ -1,7 +1,7 @@
 //! A memory hit.
+#![allow(missing_debug_implementations, reason = "users never meet these types")]
 
 use std::any::Any;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,7 +80,7 @@ impl<'a> MemoryEntry<'a> {
 impl RefreshClaim {
     #[inline]
     pub(crate) fn of(entry: &Arc<Entry>, now: Time, config: &Config) -> Option<Self> {
-        let upkeep = entry.claim_upkeep(now, config.beta, || config.random.draw())?;
+        let upkeep = entry.claim_upkeep(now, config)?;
         Some(Self(entry.clone(), upkeep))
     }
 
@@ -94,18 +94,6 @@ impl RefreshClaim {
 
     /// The work was not done, so a later hit must try again.
     pub(crate) fn give_back(self, config: &Config) {
-        self.0.retry_later(self.1, config.clock.now(), config.random.draw());
-    }
-}
-
-impl fmt::Debug for MemoryEntry<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("MemoryEntry").field(self.entry.key()).field(&self.freshness).finish()
-    }
-}
-
-impl fmt::Debug for RefreshClaim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("RefreshClaim").field(&self.1).finish()
+        self.0.retry_later(self.1, config.clock.now(), config);
     }
 }

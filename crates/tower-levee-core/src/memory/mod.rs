@@ -65,25 +65,15 @@ impl Memory {
         let (entry, scratch) = match index.as_mut().and_then(|index| index.find(hash, key)) {
             Some(bucket) => index.as_mut()?.open(bucket)?,
             None => {
-                from_moka = self.get_and_offer(key, hash, index.as_deref_mut())?;
+                from_moka = self.get(key)?;
+                match index.as_mut() {
+                    Some(index) => index.offer(hash, &from_moka),
+                    None => stripe::move_to_next(),
+                }
                 (&from_moka, None)
             }
         };
         visit(entry, scratch)
-    }
-
-    fn get_and_offer(
-        &self,
-        key: &[u8],
-        hash: u64,
-        index: Option<&mut HotIndex>,
-    ) -> Option<Arc<Entry>> {
-        let entry = self.get(key)?;
-        match index {
-            Some(index) => index.offer(hash, &entry),
-            None => stripe::move_to_next(),
-        }
-        Some(entry)
     }
 
     pub fn get(&self, key: &[u8]) -> Option<Arc<Entry>> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::key::Key;
 use super::lifetime::{Lifetime, XFetch, backoff, renewal_lead};
 use super::tag::{Tag, Tags, Token, Tokens};
+use crate::config::Config;
 use crate::runtime::{AtomicTime, Time};
 
 /// A front end's value. The engine never looks inside.
@@ -33,6 +34,14 @@ pub(crate) struct EntryMeta {
     pub tags: Tags,
     pub lifetime: Lifetime,
     pub load_time: Duration,
+}
+
+/// The moment at which a load or a read began.
+#[derive(Clone, Copy)]
+pub(crate) struct Start {
+    /// A purge after this position in the ledger has overtaken it.
+    pub position: u64,
+    pub time: Time,
 }
 
 /// Background work that a hit has taken on.
@@ -65,32 +74,33 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    /// `since` is the position of the ledger when the load or read began, and `beta` is XFetch's.
     pub fn new(
         key: Key,
         value: AnyValue,
         size: usize,
         meta: EntryMeta,
-        since: u64,
-        beta: f64,
-    ) -> Self {
+        start: Start,
+        config: &Config,
+    ) -> Arc<Self> {
         let fresh_until = meta.loaded_at + meta.lifetime.fresh;
         let for_tags = meta.tags.len() * size_of::<(Tag, Token)>();
         let weight = OVERHEAD + key.as_bytes().len() + size + for_tags;
-        Self {
+        let entry = Self {
             retired: AtomicBool::new(false),
             failed_upkeeps: AtomicU32::new(0),
             key,
             value,
-            checked: AtomicU64::new(since),
+            checked: AtomicU64::new(start.position),
             fresh_until,
             confirmed_until: AtomicTime::new(Time::NEVER),
             renew_at: AtomicTime::new(Time::NEVER),
-            refresh_at: AtomicTime::new(fresh_until - xfetch(&meta, beta).horizon()),
+            refresh_at: AtomicTime::new(fresh_until - xfetch(&meta, config).horizon()),
             meta,
             tokens: OnceLock::new(),
             weight: weight.try_into().unwrap_or(u32::MAX),
-        }
+        };
+        entry.confirm(start.time, config);
+        Arc::new(entry)
     }
 
     #[inline]
@@ -138,14 +148,19 @@ impl Entry {
         self.confirmed_until.get()
     }
 
+    /// Whether it comes from a later load than `other`.
+    pub fn replaces(&self, other: &EntryMeta) -> bool {
+        self.meta.id != other.id && self.meta.loaded_at > other.loaded_at
+    }
+
     /// How much longer Redis should keep the entry.
     pub fn retention_left(&self, now: Time) -> Duration {
         self.meta.loaded_at + self.meta.lifetime.retention() - now
     }
 
     /// Starts the memory TTL anew, because the entry is known to have been current at `time`.
-    pub fn confirm(&self, time: Time, memory_ttl: Option<Duration>) {
-        let Some(memory_ttl) = memory_ttl else { return };
+    pub fn confirm(&self, time: Time, config: &Config) {
+        let Some(memory_ttl) = config.memory_ttl else { return };
         let until = time + memory_ttl;
         self.confirmed_until.set(until);
         // An entry whose life ends first needs no renewal, since it will be refreshed.
@@ -154,11 +169,11 @@ impl Entry {
         self.renew_at.set(if needs_renewal { until - lead } else { Time::NEVER });
     }
 
-    /// The upkeep that a hit at `now` must start. Only one hit gets it. `draw` is in `0..1`.
+    /// The upkeep that a hit at `now` must start. Only one hit gets it.
     #[inline]
-    pub fn claim_upkeep(&self, now: Time, beta: f64, draw: impl FnOnce() -> f64) -> Option<Upkeep> {
+    pub fn claim_upkeep(&self, now: Time, config: &Config) -> Option<Upkeep> {
         if now >= self.refresh_at.get()
-            && xfetch(&self.meta, beta).fires(self.fresh_until - now, draw())
+            && xfetch(&self.meta, config).fires(self.fresh_until - now, config.random.draw())
             && self.refresh_at.claim(now)
         {
             return Some(Upkeep::Refresh);
@@ -167,9 +182,9 @@ impl Entry {
     }
 
     /// Lets a later hit claim the upkeep again, each time after a longer pause.
-    pub fn retry_later(&self, upkeep: Upkeep, now: Time, draw: f64) {
+    pub fn retry_later(&self, upkeep: Upkeep, now: Time, config: &Config) {
         let failures = self.failed_upkeeps.fetch_add(1, Relaxed);
-        let due = now + backoff(FIRST_RETRY, LAST_RETRY, failures, draw);
+        let due = now + backoff(FIRST_RETRY, LAST_RETRY, failures, config.random.draw());
         match upkeep {
             Upkeep::Renew => self.renew_at.set(due),
             Upkeep::Refresh => self.refresh_at.set(due),
@@ -186,6 +201,6 @@ impl Entry {
     }
 }
 
-fn xfetch(meta: &EntryMeta, beta: f64) -> XFetch {
-    XFetch { life: meta.lifetime.fresh, load_time: meta.load_time, beta }
+fn xfetch(meta: &EntryMeta, config: &Config) -> XFetch {
+    XFetch { life: meta.lifetime.fresh, load_time: meta.load_time, beta: config.beta }
 }

@@ -1,4 +1,5 @@
 //! What an entry is stored under.
+#![allow(missing_debug_implementations, reason = "a key can hold credentials")]
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -84,13 +85,6 @@ impl From<&[u8]> for KeyBuf {
         let mut buf = Self::new();
         buf.append(bytes);
         buf
-    }
-}
-
-impl fmt::Debug for KeyBuf {
-    // A key can hold credentials.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KeyBuf").finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the engine needs of a shared tier. Redis provides it, and so does the simulator's model.
 //!
 //! Each method is one step on the server. The order of the steps is the engine's business.
+#![allow(missing_debug_implementations, reason = "users never meet these types")]
 
 use std::time::Duration;
 
@@ -31,7 +32,6 @@ pub trait Connector: Send + Sync {
 }
 
 /// One connection to a shared tier.
-#[allow(missing_debug_implementations)]
 pub struct Connection {
     /// Takes commands.
     pub remote: Box<dyn Remote>,

@@ -100,12 +100,9 @@ pub(crate) fn decode(key: &Digest, value: &Bytes) -> Option<Record> {
     }
     let loaded_at = Time(rest.try_get_i64_le().ok()?.checked_mul(1000)?);
     let mut span = || rest.try_get_u64_le().ok().map(Duration::from_micros);
-    let lifetime = Lifetime {
-        fresh: span()?,
-        stale_while_revalidate: span()?,
-        stale_if_error: span()?,
-        revalidation: span()?,
-    };
+    let (fresh, stale_while_revalidate, stale_if_error) = (span()?, span()?, span()?);
+    let lifetime =
+        Lifetime { fresh, stale_while_revalidate, stale_if_error, revalidation: span()? };
     let meta = EntryMeta { id, tags, loaded_at, lifetime: lifetime.capped(), load_time: span()? };
     Some(Record { meta, tokens, payload: value.slice_ref(rest) })
 }

@@ -9,13 +9,12 @@ use tokio::time::timeout;
 
 use super::session::Session;
 use crate::config::Config;
-use crate::telemetry::{Connection, Counter, Health, Telemetry};
+use crate::telemetry::{Connection, Counter, Health};
 
 pub(crate) struct Link {
     state: watch::Sender<State>,
     bus_live: AtomicBool,
     config: Arc<Config>,
-    telemetry: Arc<Telemetry>,
 }
 
 enum State {
@@ -28,14 +27,9 @@ enum State {
 }
 
 impl Link {
-    pub fn new(has_redis: bool, config: Arc<Config>, telemetry: Arc<Telemetry>) -> Self {
+    pub fn new(has_redis: bool, config: Arc<Config>) -> Self {
         let state = if has_redis { State::Connecting } else { State::NotConfigured };
-        Self {
-            state: watch::Sender::new(state),
-            bus_live: AtomicBool::new(false),
-            config,
-            telemetry,
-        }
+        Self { state: watch::Sender::new(state), bus_live: AtomicBool::new(false), config }
     }
 
     pub fn is_configured(&self) -> bool {
@@ -77,7 +71,7 @@ impl Link {
 
     pub fn set_up(&self, session: Arc<Session>) {
         self.set_bus_live(true);
-        self.telemetry.add(Counter::Connections, 1);
+        self.config.telemetry.add(Counter::Connections, 1);
         self.state.send_replace(State::Up(session));
         tracing::info!(cache = self.config.namespace, "connected to Redis");
     }

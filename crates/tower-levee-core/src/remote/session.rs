@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::Notify;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
 
 use super::contract::{Change, Fence, Fetched, Remote, Step};
 use super::fault::Fault;
 use super::format::{self, Record, Stamp};
-use super::lease_waiters::LeaseWaiters;
 use super::message::{Outcome, Position};
-use crate::model::{Entry, EntryMeta, Key, Tag, Token, Tokens};
+use crate::model::{Entry, EntryMeta, Key, KeyName, Tag, Token, Tokens};
 use crate::runtime::{AtomicTime, Clock, Time};
 
 /// For a copy heavier than this, asking for the stamp alone is worth a command of its own.
@@ -21,7 +22,8 @@ const TOKEN_SLACK: Duration = Duration::from_secs(1);
 
 pub(crate) struct Session {
     remote: Box<dyn Remote>,
-    lease_waiters: LeaseWaiters,
+    /// A key has one flight on an instance, and so at most one waiter here.
+    lease_waiters: Mutex<HashMap<KeyName, oneshot::Sender<Outcome>>>,
     trouble: Notify,
     clock: Clock,
     /// The fleet's one clock is that of the server with the bus counter. A heartbeat finds how far
@@ -48,7 +50,7 @@ impl Session {
     pub fn new(remote: Box<dyn Remote>, clock: Clock) -> Self {
         Self {
             remote,
-            lease_waiters: LeaseWaiters::default(),
+            lease_waiters: Mutex::default(),
             trouble: Notify::new(),
             clock,
             least_offset: AtomicTime::new(Time(0)),
@@ -197,8 +199,21 @@ impl Session {
         self.remote.is_sharded()
     }
 
-    pub fn lease_waiters(&self) -> &LeaseWaiters {
-        &self.lease_waiters
+    /// Gets the outcome of the next load of `key` that ends on another instance.
+    pub fn wait_for_lease(&self, key: KeyName) -> oneshot::Receiver<Outcome> {
+        let (waiter, outcome) = oneshot::channel();
+        let mut waiters = self.lease_waiters.lock();
+        if waiters.len() == waiters.capacity() {
+            waiters.retain(|_, waiter| !waiter.is_closed());
+            let left = waiters.len();
+            waiters.reserve(left);
+        }
+        waiters.insert(key, waiter);
+        outcome
+    }
+
+    pub fn wake_lease_waiter(&self, key: KeyName, outcome: Outcome) {
+        let _ = self.lease_waiters.lock().remove(&key).map(|waiter| waiter.send(outcome));
     }
 }
 

@@ -1,4 +1,5 @@
 //! The counters of one layer.
+#![allow(missing_debug_implementations, reason = "users never meet this type")]
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -25,7 +26,8 @@ pub(crate) enum Event {
 const EVENTS: usize = Event::Invalidated as usize + 1;
 const CELLS: usize = 64;
 
-pub(crate) struct Meter {
+/// The counters of one layer.
+pub struct Meter {
     name: Box<str>,
     reasons: &'static [&'static str],
     /// The events, then for each reason its bypassed requests and its unstored loads.
@@ -33,7 +35,7 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub fn new(name: &str, reasons: &'static [&'static str]) -> Self {
+    pub(crate) fn new(name: &str, reasons: &'static [&'static str]) -> Self {
         assert!(EVENTS + 2 * reasons.len() <= CELLS, "a layer has too many reasons to count");
         Self {
             name: name.into(),
@@ -42,33 +44,35 @@ impl Meter {
         }
     }
 
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
-    pub fn reasons(&self) -> &'static [&'static str] {
+    pub(crate) fn reasons(&self) -> &'static [&'static str] {
         self.reasons
     }
 
     #[inline]
-    pub fn count(&self, event: Event) {
+    pub(crate) fn count(&self, event: Event) {
         self.cells.mine()[event as usize].fetch_add(1, Relaxed);
     }
 
+    /// Counts a request that goes past the cache for the reason with this index.
     #[inline]
     pub fn count_bypass(&self, reason: usize) {
         self.cells.mine()[EVENTS + 2 * reason].fetch_add(1, Relaxed);
     }
 
+    /// Counts a load that is not stored for the reason with this index.
     pub fn count_reason(&self, reason: usize) {
         self.cells.mine()[EVENTS + 2 * reason + 1].fetch_add(1, Relaxed);
     }
 
-    pub fn is_used(&self) -> bool {
+    pub(crate) fn is_used(&self) -> bool {
         (0..CELLS).any(|cell| self.sum(cell) > 0)
     }
 
-    pub fn add_to(&self, stats: &mut LayerStats) {
+    pub(crate) fn add_to(&self, stats: &mut LayerStats) {
         for (event, field) in [
             (Event::MemoryHit, &mut stats.memory_hits),
             (Event::RedisHit, &mut stats.redis_hits),

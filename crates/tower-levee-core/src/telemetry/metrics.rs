@@ -69,11 +69,8 @@ impl Publisher {
         let mut published = self.published.lock();
         let (stats, health) = report();
         for (name, layer) in &stats.layers {
-            self.publish_layer(
-                name,
-                layer,
-                published.layers.get(name).unwrap_or(&LayerStats::default()),
-            );
+            let before = published.layers.get(name).cloned().unwrap_or_default();
+            self.publish_layer(name, layer, &before);
         }
         for (metric, field) in PER_CACHE {
             counter!(metric, self.labels(&[])).increment(field(&stats) - field(&published));

@@ -13,7 +13,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub(crate) use self::meter::{Event, Meter};
+pub(crate) use self::meter::Event;
+pub use self::meter::Meter;
 pub use self::report::{Connection, Health, LayerStats, Stats};
 use self::splits::Splits;
 use crate::model::Key;

@@ -4,24 +4,47 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use http::Response;
+use bytes::Bytes;
+use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::{Service, ServiceExt};
 
 use super::body::CacheBody;
-use super::settings::Finish;
-use crate::BoxFuture;
+use super::response::Marker;
+
+/// What the layer asks of the service behind it: a load must be able to take it to another task.
+pub(crate) trait InnerService<B>:
+    Service<Request<B>, Response = Response<<Self as InnerService<B>>::Body>>
+    + Service<Request<B>, Error: Send + 'static, Future: Send>
+    + Clone
+    + Send
+    + 'static
+{
+    type Body: Body<Data = Bytes, Error: Send> + Send + 'static;
+}
+
+impl<S, B, R> InnerService<B> for S
+where
+    S: Service<Request<B>, Response = Response<R>, Error: Send + 'static, Future: Send>,
+    S: Clone + Send + 'static,
+    R: Body<Data = Bytes, Error: Send> + Send + 'static,
+{
+    type Body = R;
+}
+
+pub(crate) type FutureOf<S, B> = ResponseFuture<
+    <S as Service<Request<B>>>::Future,
+    <S as InnerService<B>>::Body,
+    <S as Service<Request<B>>>::Error,
+>;
 
 pub(crate) type Output<R, E> = Result<Response<CacheBody<R>>, E>;
 
 pin_project! {
     /// The response future of the HTTP and gRPC services. `F`, `R` and `E` are the inner
     /// service's future, response body and error.
-    pub struct ResponseFuture<F, R, E>
-    where
-        R: Body,
-    {
+    pub struct ResponseFuture<F, R: Body, E> {
         #[pin]
         kind: Kind<F, R, E>,
     }
@@ -29,13 +52,29 @@ pin_project! {
 
 pin_project! {
     #[project = KindProj]
-    enum Kind<F, R, E>
-    where
-        R: Body,
-    {
+    enum Kind<F, R: Body, E> {
         Hit { response: Option<Response<CacheBody<R>>> },
-        Forwarded { #[pin] future: F, finish: Finish },
-        Boxed { future: BoxFuture<Output<R, E>> },
+        Forwarded { #[pin] future: F, marker: Marker },
+        Boxed { future: Pin<Box<dyn Future<Output = Output<R, E>> + Send>> },
+    }
+}
+
+/// Calls `inner` once it is ready. It nearly always is at once, so the rare wait is boxed, and the
+/// future need not be large enough to hold a request.
+#[inline]
+pub(crate) fn forward<S, B>(mut inner: S, request: Request<B>, marker: Marker) -> FutureOf<S, B>
+where
+    S: InnerService<B>,
+    B: Send + 'static,
+{
+    let forwarded = move |future| ResponseFuture { kind: Kind::Forwarded { future, marker } };
+    match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Ok(())) => forwarded(inner.call(request)),
+        Poll::Ready(Err(error)) => ResponseFuture::boxed(async { Err(error) }),
+        Poll::Pending => ResponseFuture::boxed(async move {
+            let future = inner.ready_oneshot().await?.call(request);
+            forwarded(future).await
+        }),
     }
 }
 
@@ -43,27 +82,6 @@ impl<F, R: Body, E> ResponseFuture<F, R, E> {
     #[inline]
     pub(super) fn hit(response: Response<CacheBody<R>>) -> Self {
         Self { kind: Kind::Hit { response: Some(response) } }
-    }
-
-    /// Calls `inner` once it is ready. Nearly always it is, and then this future need not be
-    /// large enough to hold a request.
-    #[inline]
-    pub(crate) fn forward<S, Request>(mut inner: S, request: Request, finish: Finish) -> Self
-    where
-        S: Service<Request, Response = Response<R>, Error = E, Future = F> + Send + 'static,
-        Request: Send + 'static,
-        F: Future<Output = Result<Response<R>, E>> + Send,
-        E: Send + 'static,
-    {
-        match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Ok(())) => {
-                Self { kind: Kind::Forwarded { future: inner.call(request), finish } }
-            }
-            Poll::Ready(Err(error)) => Self::boxed(async { Err(error) }),
-            Poll::Pending => {
-                Self::boxed(async { Ok(finished(inner.oneshot(request).await?, finish)) })
-            }
-        }
     }
 
     pub(crate) fn boxed(future: impl Future<Output = Output<R, E>> + Send + 'static) -> Self {
@@ -81,17 +99,12 @@ impl<F: Future<Output = Result<Response<R>, E>>, R: Body, E> Future for Response
                 Poll::Ready(Ok(response.take().expect("polled after completion")))
             }
             KindProj::Boxed { future } => future.as_mut().poll(cx),
-            KindProj::Forwarded { future, finish } => {
-                future.poll(cx).map_ok(|response| finished(response, std::mem::take(finish)))
-            }
+            KindProj::Forwarded { future, marker } => future.poll(cx).map_ok(|mut response| {
+                marker.apply(&mut response);
+                response.map(CacheBody::untouched)
+            }),
         }
     }
-}
-
-#[inline]
-fn finished<R: Body>(mut response: Response<R>, finish: Finish) -> Response<CacheBody<R>> {
-    finish.apply(response.headers_mut());
-    response.map(CacheBody::untouched)
 }
 
 impl<F, R: Body, E> fmt::Debug for ResponseFuture<F, R, E> {

@@ -1,3 +1,5 @@
+//! The future of a response.
+
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -9,14 +11,9 @@ use tower::util::Oneshot;
 use tower_levee_core::front_end::Lookup;
 use tower_levee_core::{Cached, LoadError};
 
-type Output<T, E> = Result<Cached<T>, LoadError<E>>;
-
 pin_project! {
     /// The response future of [`CacheService`](super::CacheService).
-    pub struct ResponseFuture<S, Request>
-    where
-        S: Service<Request>,
-    {
+    pub struct ResponseFuture<S: Service<Request>, Request> {
         #[pin]
         kind: Kind<Oneshot<S, Request>, S::Response, S::Error>,
     }
@@ -41,7 +38,7 @@ impl<S: Service<Request>, Request> ResponseFuture<S, Request> {
 }
 
 impl<S: Service<Request>, Request> Future for ResponseFuture<S, Request> {
-    type Output = Output<S::Response, S::Error>;
+    type Output = Result<Cached<S::Response>, LoadError<S::Error>>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().kind.project() {

@@ -141,7 +141,9 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
 
     /// See [`Cache::get`].
     pub async fn get(&self, key: impl AsRef<str>) -> Option<Cached<T>> {
-        let hit = self.front_end.get(self.name_of(key.as_ref()).to_key::<T>()).await?;
+        self.front_end.cache().instance().start();
+        let hit = self.front_end.pipeline(self.name_of(key.as_ref()).to_key::<T>()).get().await?;
+        self.front_end.context().meter().count(hit.event());
         Cached::downcast(hit.value(), hit.is_stale())
     }
 
@@ -155,7 +157,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         let key = self.name_of(key.as_ref()).to_key::<T>();
         let (verdict, reason) = self.encoder().verdict(&Arc::new(value), &policy.into());
         let purged = self.front_end.invalidate(vec![key.subject()]).await;
-        let is_shared = self.front_end.cache().pipeline().set(&key, verdict).await;
+        let is_shared = self.front_end.pipeline(key).set(verdict).await;
         purged.map_err(SetError::fleet)?;
         match reason {
             Some(reason) => Err(SetError::value(reason.name())),
@@ -187,7 +189,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
     /// Counts a request that has no key.
     #[doc(hidden)]
     pub fn count_declined(&self) {
-        self.front_end.context().count_bypass(Reason::Declined as usize);
+        self.front_end.context().meter().count_bypass(Reason::Declined as usize);
     }
 
     pub(super) fn front_end(&self) -> &FrontEnd {
@@ -206,13 +208,13 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
 
 impl<T> Clone for TypedCache<T> {
     fn clone(&self) -> Self {
-        let Self { front_end, name, version, codec, validate } = self;
+        let (codec, validate) = (self.codec.clone(), self.validate.clone());
         Self {
-            front_end: front_end.clone(),
-            name: name.clone(),
-            version: *version,
-            codec: codec.clone(),
-            validate: validate.clone(),
+            front_end: self.front_end.clone(),
+            name: self.name.clone(),
+            codec,
+            validate,
+            ..*self
         }
     }
 }

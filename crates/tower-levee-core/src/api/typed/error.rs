@@ -14,11 +14,12 @@ use crate::load::Refusal;
 /// `E` need not implement [`Error`], since boxed errors do not. So [`source`](Error::source) is the
 /// load's error itself only for a [`BoxError`] or an [`io::Error`], and otherwise an error with its
 /// text. [`inner`](Self::inner) gives any `E` with its type.
+#[derive(Debug)]
 pub struct LoadError<E>(Kind<E>);
 
 #[derive(Debug)]
 enum Kind<E> {
-    Inner(Cause<E>),
+    Inner(Arc<E>),
     Overloaded,
     TimedOut,
     Panicked,
@@ -28,7 +29,7 @@ impl<E> LoadError<E> {
     /// The load's own error, which every caller who waited for that load shares.
     pub fn inner(&self) -> Option<&Arc<E>> {
         match &self.0 {
-            Kind::Inner(cause) => Some(&cause.0),
+            Kind::Inner(error) => Some(error),
             _ => None,
         }
     }
@@ -59,14 +60,14 @@ impl<E> LoadError<E> {
 
 impl<E> From<E> for LoadError<E> {
     fn from(error: E) -> Self {
-        Self(Kind::Inner(Cause(Arc::new(error))))
+        Self(Kind::Inner(Arc::new(error)))
     }
 }
 
 impl<E> Clone for LoadError<E> {
     fn clone(&self) -> Self {
         Self(match &self.0 {
-            Kind::Inner(cause) => Kind::Inner(Cause(cause.0.clone())),
+            Kind::Inner(error) => Kind::Inner(error.clone()),
             Kind::Overloaded => Kind::Overloaded,
             Kind::TimedOut => Kind::TimedOut,
             Kind::Panicked => Kind::Panicked,
@@ -74,51 +75,35 @@ impl<E> Clone for LoadError<E> {
     }
 }
 
-impl<E: fmt::Debug> fmt::Debug for LoadError<E> {
+impl<E: fmt::Display> fmt::Display for LoadError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
 }
 
-impl<E: fmt::Display> fmt::Display for LoadError<E> {
+impl<E: fmt::Display> fmt::Display for Kind<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Kind::Inner(cause) => cause.fmt(f),
-            Kind::Overloaded => f.write_str("the cache's origin limit is reached"),
-            Kind::TimedOut => f.write_str("the load timed out"),
-            Kind::Panicked => f.write_str("the load panicked"),
+        match self {
+            Self::Inner(error) => error.fmt(f),
+            Self::Overloaded => f.write_str("the cache's origin limit is reached"),
+            Self::TimedOut => f.write_str("the load timed out"),
+            Self::Panicked => f.write_str("the load panicked"),
         }
     }
 }
+
+impl<E: fmt::Debug + fmt::Display> Error for Kind<E> {}
 
 impl<E: fmt::Debug + fmt::Display + 'static> Error for LoadError<E> {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        let Kind::Inner(cause) = &self.0 else { return None };
-        let error: &dyn Any = &*cause.0;
+        let error: &dyn Any = &**self.inner()?;
         match (error.downcast_ref::<BoxError>(), error.downcast_ref::<io::Error>()) {
             (Some(boxed), _) => Some(&**boxed),
             (_, Some(io)) => Some(io),
-            _ => Some(cause),
+            _ => Some(&self.0),
         }
     }
 }
-
-/// A load's error, as an [`Error`] whatever its type.
-struct Cause<E>(Arc<E>);
-
-impl<E: fmt::Debug> fmt::Debug for Cause<E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl<E: fmt::Display> fmt::Display for Cause<E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl<E: fmt::Debug + fmt::Display> Error for Cause<E> {}
 
 /// Why a value was not set for the whole fleet.
 #[derive(Clone, Debug)]

@@ -43,7 +43,7 @@ impl Reason {
 
 /// The counters of the typed values called `name`.
 pub(in crate::api) fn meter(cache: &Cache, name: &str) -> Arc<Meter> {
-    cache.pipeline().parts().telemetry.meter(name, Reason::NAMES)
+    cache.parts().config.telemetry.meter(name, Reason::NAMES)
 }
 
 /// Prepares values for the cache.
@@ -67,7 +67,7 @@ impl<T: Send + Sync + 'static> Encoder<T> {
             Err(reason) => (Verdict::Uncacheable, reason),
         };
         tracing::debug!(reason = reason.name(), "a value is not stored");
-        self.context.count_reason(reason as usize);
+        self.context.meter().count_reason(reason as usize);
         (verdict, Some(reason))
     }
 

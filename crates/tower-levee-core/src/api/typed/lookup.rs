@@ -1,7 +1,7 @@
 //! A typed request's way: a hit in memory, or else the engine.
+#![allow(missing_debug_implementations, reason = "users never meet these types")]
 
 use std::borrow::Borrow;
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -12,8 +12,9 @@ use super::cached::Cached;
 use super::error::LoadError;
 use super::load::{Reason, TypedLoad};
 use crate::api::{Cache, CachePolicy};
-use crate::front_end::{Answer, Key, KeyBuf, Refusal, Tag};
+use crate::front_end::{Answer, FetchMode, Key, KeyBuf, Refusal, Tag};
 use crate::load::run_uncached;
+use crate::pipeline::visit_memory;
 use crate::telemetry::Meter;
 
 /// All that is in a value's key besides its type.
@@ -73,7 +74,7 @@ where
     };
     let mut key = KeyBuf::new();
     name.write::<T>(&mut key);
-    let hit = cache.pipeline().visit(meter, key.as_bytes(), |entry| {
+    let hit = visit_memory(cache.parts(), meter, key.as_bytes(), |entry| {
         let value = entry.value().is::<T>().then(|| entry.value())?;
         Some((Cached::downcast(value, entry.serve()?)?, entry.claim()))
     });
@@ -87,13 +88,13 @@ where
 
     let (key, (front_end, load)) = (name.to_key::<T>(), prepare_load());
     Lookup(State::Miss(Box::pin(async move {
-        match front_end.fetch(key, load).await {
+        match front_end.fetch(key, load, FetchMode::Shared).await {
             Answer::Hit(hit) => Cached::downcast(hit.value(), hit.is_stale())
                 .ok_or_else(|| LoadError::of(Refusal::Failed(None))),
             Answer::Own(reply) => reply,
             // Another type of the same name has the key.
             Answer::Mismatch(_, load) => {
-                front_end.context().count_bypass(Reason::Decoding as usize);
+                front_end.context().meter().count_bypass(Reason::Decoding as usize);
                 run_uncached(load).await
             }
             Answer::Refused(refusal) => Err(LoadError::of(refusal)),
@@ -110,11 +111,5 @@ impl<T, E> Future for Lookup<T, E> {
             State::Hit(value) => Poll::Ready(Ok(value.take().expect("polled after completion"))),
             State::Miss(future) => future.as_mut().poll(cx),
         }
-    }
-}
-
-impl<T, E> fmt::Debug for Lookup<T, E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lookup").finish_non_exhaustive()
     }
 }

@@ -20,7 +20,7 @@ use super::scripts::{Script, number};
 use crate::config::Config;
 use crate::model::Tag;
 use crate::remote::Fault;
-use crate::telemetry::{Counter, Telemetry};
+use crate::telemetry::Counter;
 
 const MOST_IN_FLIGHT: usize = 4096;
 
@@ -57,7 +57,6 @@ pub(super) struct Client {
     in_flight: Semaphore,
     adviser: Arc<Adviser>,
     config: Arc<Config>,
-    telemetry: Arc<Telemetry>,
 }
 
 /// Fails the commands that wait for their turn when it is dropped.
@@ -76,10 +75,9 @@ impl Client {
         names: &Names,
         adviser: Arc<Adviser>,
         config: Arc<Config>,
-        telemetry: Arc<Telemetry>,
     ) -> Result<Self, Fault> {
         let in_flight = Semaphore::new(MOST_IN_FLIGHT);
-        let client = Self { fred, is_sharded: true, in_flight, adviser, config, telemetry };
+        let client = Self { fred, is_sharded: true, in_flight, adviser, config };
         // Some services pose as one server, but refuse a script whose keys are in two slots.
         let [first, second] = [Tag::NAMESPACE, Tag([1; 16])].map(|tag| names.token(tag));
         let (two_slots, memory) =
@@ -169,7 +167,7 @@ impl Client {
 
     fn report(&self, fault: &Fault) {
         tracing::debug!(%fault, "a Redis command failed");
-        self.telemetry.add(Counter::RedisErrors, 1);
+        self.config.telemetry.add(Counter::RedisErrors, 1);
         self.adviser.on_fault(fault);
     }
 
@@ -193,7 +191,7 @@ impl Client {
         loop {
             let began = self.config.clock.unmoved();
             let result = send(&self.fred, name, ClusterHash::Custom(slot), args).await;
-            self.telemetry.time_redis(self.config.clock.unmoved() - began);
+            self.config.telemetry.time_redis(self.config.clock.unmoved() - began);
             match (result, pauses.next()) {
                 (Err(fault), Some(pause)) if is_redirection(&fault) => {
                     tokio::time::sleep(pause).await

@@ -18,7 +18,6 @@ use super::sweep::Sweeper;
 use super::{sentinel, wire};
 use crate::config::Config;
 use crate::remote::{Connection, Connector, Fault, Message, Step};
-use crate::telemetry::Telemetry;
 
 /// What lasts from one connection to the next.
 #[derive(Clone)]
@@ -28,24 +27,22 @@ pub(crate) struct RedisConnector {
     sweeper: Arc<Sweeper>,
     adviser: Arc<Adviser>,
     config: Arc<Config>,
-    telemetry: Arc<Telemetry>,
 }
 
 impl RedisConnector {
-    pub fn new(endpoint: Endpoint, config: Arc<Config>, telemetry: Arc<Telemetry>) -> Self {
+    pub fn new(endpoint: Endpoint, config: Arc<Config>) -> Self {
         Self {
             names: Arc::new(Names::new(&config.namespace, endpoint.database())),
             endpoint: Arc::new(endpoint),
             sweeper: Arc::default(),
             adviser: Arc::new(Adviser::new(config.namespace.clone())),
             config,
-            telemetry,
         }
     }
 
     /// Opens one client for commands and one for messages.
     async fn open(self) -> Result<Connection, Fault> {
-        let Self { endpoint, names, sweeper, adviser, config, telemetry } = self;
+        let Self { endpoint, names, sweeper, adviser, config } = self;
         let server = endpoint.next_config();
         let [fred, subscriber] =
             [(); 2].map(|()| endpoint.client(server.clone(), config.redis_timeout));
@@ -53,8 +50,7 @@ impl RedisConnector {
         let primaries = fred.active_connections();
         endpoint.remember(primaries.clone());
         let topology = fred.cluster_change_rx();
-        let client =
-            Arc::new(Client::open(fred, &names, adviser, config.clone(), telemetry).await?);
+        let client = Arc::new(Client::open(fred, &names, adviser, config.clone()).await?);
 
         let echo_channel = names.echo_channel(config.random.draw());
         let messages = stream::unfold((subscriber.message_rx(), names.clone()), next_message);

@@ -1,5 +1,6 @@
 //! Where Redis is, and the settings under which fred is safe to use.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -8,11 +9,13 @@ use fred::types::RespVersion;
 use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, Server, ServerConfig};
 use parking_lot::Mutex;
 
-use super::tls::RedisTls;
 use crate::api::BuildError;
 
 /// Announcements and wake-ups that may wait for the listener before it counts as lagging.
 const MESSAGE_BUFFER: usize = 1024;
+
+/// Turns TLS on in a configuration.
+pub(crate) type UseTls = Arc<dyn Fn(&mut Config) -> Result<(), BuildError> + Send + Sync>;
 
 /// It holds passwords, and fred's `Debug` would print them, so this has no `Debug`.
 pub(crate) struct Endpoint {
@@ -24,7 +27,7 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn from_url(url: &str, tls: Option<&RedisTls>) -> Result<Self, BuildError> {
+    pub fn from_url(url: &str, tls: Option<&UseTls>) -> Result<Self, BuildError> {
         let bad = |problem: String| BuildError::new("redis", problem);
         let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
         let scheme = scheme.to_ascii_lowercase();
@@ -47,7 +50,12 @@ impl Endpoint {
             seed.host = seed.host.trim_matches(['[', ']']).to_owned().into();
         }
         match (wants_tls, tls) {
-            (true, tls) => tls.cloned().unwrap_or_default().apply(&mut config)?,
+            (true, Some(tls)) => tls(&mut config)?,
+            #[cfg(feature = "tls")]
+            (true, None) => super::RedisTls::new().apply(&mut config)?,
+            // fred would only warn, and connect in plaintext.
+            #[cfg(not(feature = "tls"))]
+            (true, None) => return Err(bad("TLS needs tower-levee's `tls` feature".into())),
             (false, Some(_)) => {
                 return Err(BuildError::new("redis_tls", "the URL is plaintext; use rediss://"));
             }
@@ -56,11 +64,11 @@ impl Endpoint {
         Ok(Self::new(config, ConnectionConfig::default()))
     }
 
-    pub fn from_fred(builder: &FredBuilder, tls: Option<&RedisTls>) -> Result<Self, BuildError> {
+    pub fn from_fred(builder: &FredBuilder, tls: Option<&UseTls>) -> Result<Self, BuildError> {
         let missing = || BuildError::new("redis_config", "the fred builder has no `Config`");
         let mut config = builder.get_config().ok_or_else(missing)?.clone();
         if let Some(tls) = tls {
-            tls.apply(&mut config)?;
+            tls(&mut config)?;
         }
         Ok(Self::new(config, builder.get_connection_config().clone()))
     }

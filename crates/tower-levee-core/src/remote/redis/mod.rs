@@ -14,6 +14,7 @@ mod reply;
 mod scripts;
 mod sentinel;
 mod sweep;
+#[cfg(feature = "tls")]
 mod tls;
 pub(crate) mod wire;
 
@@ -22,8 +23,6 @@ pub(crate) mod wire;
 pub use ::fred;
 
 pub(crate) use self::connector::RedisConnector;
-pub(crate) use self::endpoint::{Endpoint, FredBuilder};
+pub(crate) use self::endpoint::{Endpoint, FredBuilder, UseTls};
 #[cfg(feature = "tls")]
 pub use self::tls::RedisTls;
-#[cfg(not(feature = "tls"))]
-pub(crate) use self::tls::RedisTls;

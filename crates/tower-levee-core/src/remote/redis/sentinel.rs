@@ -24,13 +24,9 @@ pub(super) async fn failover(
     let (timeout, poll) = (cache.redis_timeout, cache.heartbeat);
     if let ServerConfig::Sentinel { hosts, service_name, username, password } = &config.server {
         for host in hosts.iter().cycle() {
-            let sentinel = Config {
-                server: ServerConfig::Centralized { server: host.clone() },
-                username: username.clone(),
-                password: password.clone(),
-                database: None,
-                ..config.clone()
-            };
+            let server = ServerConfig::Centralized { server: host.clone() };
+            let (username, password) = (username.clone(), password.clone());
+            let sentinel = Config { server, username, password, database: None, ..config.clone() };
             match watch(&endpoint.client(sentinel, timeout), service_name, connected, poll).await {
                 Ok(()) => return,
                 Err(_) => tokio::time::sleep(poll).await,
@@ -54,10 +50,8 @@ async fn watch(
         let [Reply::Bytes(host), Reply::Bytes(port)] = &address[..] else {
             return Err(Fault::unexpected());
         };
-        if !connected
-            .iter()
-            .any(|server| host == server.host.as_bytes() && port == &server.port.to_string())
-        {
+        let is_named = |it: &Server| host == it.host.as_bytes() && port == &it.port.to_string();
+        if !connected.iter().any(is_named) {
             return Ok(());
         }
         tokio::time::sleep(poll).await;

@@ -3,9 +3,9 @@
 pub(super) mod conditional;
 pub(super) mod directives;
 pub(super) mod encoding;
-pub(super) mod field;
+pub(crate) mod field;
 pub(super) mod freshness;
-pub(super) mod names;
+pub(crate) mod names;
 pub(super) mod range;
 pub(super) mod reason;
 pub(super) mod tags;

@@ -7,12 +7,12 @@ use http::HeaderName;
 
 /// What a request header does to the key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::http) enum Role {
-    /// Nothing, unless a response varies on it.
+pub(crate) enum HeaderKind {
+    /// Not in the key, and matters only if a response varies on it.
     Harmless,
-    /// Harmless, but the answer from an entry depends on it.
+    /// A condition or a range: not in the key, but it can cut down the answer from an entry.
     Narrowing,
-    /// Harmless, but it may ask for a reload.
+    /// Not in the key, but it may ask for a reload.
     Directive,
     /// Only the origin can evaluate it.
     Precondition,
@@ -29,16 +29,16 @@ pub(in crate::http) enum Role {
 }
 
 #[inline]
-pub(in crate::http) fn role(name: &HeaderName) -> Role {
+pub(crate) fn kind_of(name: &HeaderName) -> HeaderKind {
     match name.as_str() {
-        "host" => Role::Host,
-        "authorization" => Role::Authorization,
-        "cookie" => Role::Cookie,
-        "upgrade" => Role::Upgrade,
-        "forwarded" => Role::Forwarded,
-        "cache-control" | "pragma" => Role::Directive,
-        "if-match" | "if-unmodified-since" => Role::Precondition,
-        "if-none-match" | "if-modified-since" | "if-range" | "range" => Role::Narrowing,
+        "host" => HeaderKind::Host,
+        "authorization" => HeaderKind::Authorization,
+        "cookie" => HeaderKind::Cookie,
+        "upgrade" => HeaderKind::Upgrade,
+        "forwarded" => HeaderKind::Forwarded,
+        "cache-control" | "pragma" => HeaderKind::Directive,
+        "if-match" | "if-unmodified-since" => HeaderKind::Precondition,
+        "if-none-match" | "if-modified-since" | "if-range" | "range" => HeaderKind::Narrowing,
         "accept"
         | "accept-charset"
         | "accept-language"
@@ -50,7 +50,7 @@ pub(in crate::http) fn role(name: &HeaderName) -> Role {
         | "x-forwarded-port"
         | "x-forwarded-proto"
         | "grpc-accept-encoding"
-        | "grpc-encoding" => Role::Keyed,
+        | "grpc-encoding" => HeaderKind::Keyed,
         "accept-encoding"
         | "user-agent"
         | "referer"
@@ -60,15 +60,36 @@ pub(in crate::http) fn role(name: &HeaderName) -> Role {
         | "upgrade-insecure-requests"
         | "content-length"
         | "grpc-timeout"
-        | "cdn-loop" => Role::Harmless,
-        name if is_hop_by_hop(name) || is_client_address(name) || is_trace(name) => Role::Harmless,
-        name if name.starts_with("sec-fetch-") || name.starts_with("sec-ch-") => Role::Harmless,
-        _ => Role::Unlisted,
+        | "cdn-loop" => HeaderKind::Harmless,
+        name if is_hop_by_hop(name) || is_client_address(name) || is_trace(name) => {
+            HeaderKind::Harmless
+        }
+        name if name.starts_with("sec-fetch-") || name.starts_with("sec-ch-") => {
+            HeaderKind::Harmless
+        }
+        _ => HeaderKind::Unlisted,
+    }
+}
+
+/// Parses the argument of `ignore_header`, and panics if that header cannot be ignored.
+#[track_caller]
+pub(crate) fn ignorable(name: &str) -> HeaderName {
+    let Ok(name) = HeaderName::try_from(name) else {
+        panic!("`ignore_header`: {name:?} is not a header name")
+    };
+    match kind_of(&name) {
+        HeaderKind::Host | HeaderKind::Upgrade | HeaderKind::Precondition => {
+            panic!("`ignore_header`: `{name}` changes what a request means, and cannot be ignored")
+        }
+        HeaderKind::Authorization | HeaderKind::Cookie => panic!(
+            "`ignore_header`: `{name}` identifies callers; use `ignore_cookie`, `per_caller` or `shared`"
+        ),
+        _ => name,
     }
 }
 
 /// Whether a response header is about one exchange, and so is never replayed.
-pub(in crate::http) fn is_per_exchange(name: &HeaderName) -> bool {
+pub(crate) fn is_per_exchange(name: &HeaderName) -> bool {
     let name = name.as_str();
     is_hop_by_hop(name)
         || is_trace(name)
@@ -93,77 +114,40 @@ fn is_hop_by_hop(name: &str) -> bool {
 }
 
 #[inline]
+#[rustfmt::skip]
 fn is_client_address(name: &str) -> bool {
     matches!(
         name,
-        "x-forwarded-for"
-            | "x-original-forwarded-for"
-            | "x-real-ip"
-            | "x-client-ip"
-            | "x-cluster-client-ip"
-            | "true-client-ip"
-            | "cf-connecting-ip"
-            | "cf-connecting-ipv6"
-            | "cf-pseudo-ipv4"
-            | "cloudfront-viewer-address"
-            | "fastly-client-ip"
-            | "fly-client-ip"
-            | "x-appengine-user-ip"
-            | "x-azure-clientip"
-            | "x-azure-socketip"
-            | "x-envoy-external-address"
+        "x-forwarded-for" | "x-original-forwarded-for" | "x-real-ip" | "x-client-ip"
+        | "x-cluster-client-ip" | "true-client-ip" | "x-envoy-external-address"
+        // CDNs and clouds.
+        | "cf-connecting-ip" | "cf-connecting-ipv6" | "cf-pseudo-ipv4" | "cloudfront-viewer-address"
+        | "fastly-client-ip" | "fly-client-ip" | "x-appengine-user-ip"
+        | "x-azure-clientip" | "x-azure-socketip"
     )
 }
 
 /// Request ids, correlation ids and traces.
 #[inline]
-pub(in crate::http) fn is_trace(name: &str) -> bool {
+#[rustfmt::skip]
+pub(crate) fn is_trace(name: &str) -> bool {
     matches!(
         name,
-        "x-request-id"
-            | "request-id"
-            | "x-correlation-id"
-            | "correlation-id"
-            | "x-trace-id"
-            | "x-request-start"
-            | "x-queue-start"
-            | "traceparent"
-            | "tracestate"
-            | "traceresponse"
-            | "baggage"
-            | "b3"
-            | "x-b3-traceid"
-            | "x-b3-spanid"
-            | "x-b3-parentspanid"
-            | "x-b3-sampled"
-            | "x-b3-flags"
-            | "uber-trace-id"
-            | "x-ot-span-context"
-            | "grpc-trace-bin"
-            | "grpc-tags-bin"
-            | "sentry-trace"
-            | "x-datadog-trace-id"
-            | "x-datadog-parent-id"
-            | "x-datadog-sampling-priority"
-            | "x-datadog-origin"
-            | "x-datadog-tags"
-            | "x-amzn-trace-id"
-            | "x-amzn-requestid"
-            | "x-amz-request-id"
-            | "x-amz-cf-id"
-            | "x-cloud-trace-context"
-            | "x-azure-ref"
-            | "x-azure-requestchain"
-            | "x-appgw-trace-id"
-            | "x-arr-log-id"
-            | "x-ms-request-id"
-            | "x-ms-client-request-id"
-            | "request-context"
-            | "cf-ray"
-            | "fly-request-id"
-            | "x-varnish"
-            | "x-client-trace-id"
-            | "x-envoy-attempt-count"
-            | "x-envoy-expected-rq-timeout-ms"
+        "x-request-id" | "request-id" | "x-correlation-id" | "correlation-id" | "x-trace-id"
+        | "x-request-start" | "x-queue-start"
+        // W3C and Zipkin.
+        | "traceparent" | "tracestate" | "traceresponse" | "baggage"
+        | "b3" | "x-b3-traceid" | "x-b3-spanid" | "x-b3-parentspanid" | "x-b3-sampled" | "x-b3-flags"
+        // Other tracers.
+        | "uber-trace-id" | "x-ot-span-context" | "grpc-trace-bin" | "grpc-tags-bin" | "sentry-trace"
+        | "x-datadog-trace-id" | "x-datadog-parent-id" | "x-datadog-sampling-priority"
+        | "x-datadog-origin" | "x-datadog-tags"
+        // AWS, Google and Azure.
+        | "x-amzn-trace-id" | "x-amzn-requestid" | "x-amz-request-id" | "x-amz-cf-id"
+        | "x-cloud-trace-context" | "x-azure-ref" | "x-azure-requestchain" | "x-appgw-trace-id"
+        | "x-arr-log-id" | "x-ms-request-id" | "x-ms-client-request-id" | "request-context"
+        // CDNs and proxies.
+        | "cf-ray" | "fly-request-id" | "x-varnish"
+        | "x-client-trace-id" | "x-envoy-attempt-count" | "x-envoy-expected-rq-timeout-ms"
     )
 }

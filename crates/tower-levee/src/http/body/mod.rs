@@ -1,5 +1,7 @@
 //! The body of what passes through the layer.
 
+mod buffer;
+
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -9,12 +11,11 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
+pub(crate) use self::buffer::{buffer, read_request};
+
 pin_project! {
-    /// A body from the cache, one of type `B`, or the part of a `B` that has been read and then its rest.
-    pub struct CacheBody<B>
-    where
-        B: Body,
-    {
+    /// A body from the cache, or a body of type `B`, whose start the layer may have buffered.
+    pub struct CacheBody<B: Body> {
         data: Bytes,
         #[pin]
         rest: Rest<B>,
@@ -23,10 +24,7 @@ pin_project! {
 
 pin_project! {
     #[project = RestProj]
-    enum Rest<B>
-    where
-        B: Body,
-    {
+    enum Rest<B: Body> {
         Trailers { trailers: Option<Box<HeaderMap>> },
         Untouched { #[pin] body: B },
         Resumed { body: Pin<Box<B>>, tee: Option<Box<Tee>> },
@@ -34,23 +32,23 @@ pin_project! {
     }
 }
 
-/// A whole body.
+/// A body that is all in memory.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Whole {
+pub(crate) struct FullBody {
     pub data: Bytes,
     pub trailers: Option<Box<HeaderMap>>,
 }
 
 /// Copies a body as it goes by, and hands it over if it ends within `limit`.
-pub(super) struct Tee {
-    pub data: BytesMut,
-    pub limit: usize,
-    pub ended: Box<dyn FnOnce(Whole) + Send + Sync>,
+struct Tee {
+    data: BytesMut,
+    limit: usize,
+    on_end: Box<dyn FnOnce(FullBody) + Send + Sync>,
 }
 
 impl<B: Body> CacheBody<B> {
     #[inline]
-    pub(crate) fn whole(Whole { data, trailers }: Whole) -> Self {
+    pub(crate) fn full(FullBody { data, trailers }: FullBody) -> Self {
         Self { data, rest: Rest::Trailers { trailers } }
     }
 
@@ -59,19 +57,26 @@ impl<B: Body> CacheBody<B> {
         Self { data: Bytes::new(), rest: Rest::Untouched { body } }
     }
 
-    pub(super) fn resumed(read: Bytes, body: Pin<Box<B>>, tee: Option<Tee>) -> Self {
-        Self { data: read, rest: Rest::Resumed { body, tee: tee.map(Box::new) } }
+    fn resumed(read: Bytes, body: Pin<Box<B>>) -> Self {
+        Self { data: read, rest: Rest::Resumed { body, tee: None } }
     }
 
-    /// Without an error, it just ends, and the server finds it at odds with its `Content-Length`.
-    pub(super) fn broken(read: Bytes, error: Option<B::Error>) -> Self {
+    /// Gives `on_end` a copy of a partly read body, if it ends within `limit`.
+    pub(super) fn tee(&mut self, limit: usize, on_end: Box<dyn FnOnce(FullBody) + Send + Sync>) {
+        if let Rest::Resumed { tee, .. } = &mut self.rest {
+            *tee = Some(Box::new(Tee { data: self.data[..].into(), limit, on_end }));
+        }
+    }
+
+    /// Without an error the body just ends, and the server notices that its length is wrong.
+    fn broken(read: Bytes, error: Option<B::Error>) -> Self {
         Self { data: read, rest: Rest::Broken { error: error.map(Box::new) } }
     }
 }
 
 impl<B: Body> Default for CacheBody<B> {
     fn default() -> Self {
-        Self::whole(Whole::default())
+        Self::full(FullBody::default())
     }
 }
 
@@ -126,7 +131,8 @@ impl<B: Body<Data = Bytes>> Body for CacheBody<B> {
             // With a known length, HTTP/1 could send no trailers, and a cut body would look whole.
             Rest::Trailers { .. } | Rest::Broken { .. } => SizeHint::new(),
         };
-        let (mut hint, held) = (SizeHint::new(), self.data.len() as u64);
+        let held = self.data.len() as u64;
+        let mut hint = SizeHint::new();
         hint.set_lower(rest.lower().saturating_add(held));
         if let Some(upper) = rest.upper() {
             hint.set_upper(upper.saturating_add(held));
@@ -148,7 +154,7 @@ impl Tee {
         if !is_last && trailers.is_none() {
             return Some(self);
         }
-        (self.ended)(Whole { data: self.data.freeze(), trailers });
+        (self.on_end)(FullBody { data: self.data.freeze(), trailers });
         None
     }
 }

@@ -1,51 +1,47 @@
-//! Header values that exist already. A static value has no reference count, so a hit that clones
-//! and drops it does two atomic operations less.
+//! Static copies of common header values. A static value has no reference count, which saves a
+//! hit two atomic operations.
 
 use std::sync::LazyLock;
 
 use http::HeaderValue;
 
-use super::rules::field::number;
+use crate::http::CacheStatus;
+use crate::http::rules::field::number;
 
+/// The numbers below this have static values.
 const SMALL: usize = 10_000;
 
-macro_rules! well_known {
-    ($value:expr, $($text:literal),* $(,)?) => {
-        match $value {
-            $(value if value == $text.as_bytes() => Some(const { HeaderValue::from_static($text) }),)*
-            _ => None,
-        }
-    };
-}
+const COMMON: &[&str] = &[
+    "application/json",
+    "application/json; charset=utf-8",
+    "application/grpc",
+    "application/octet-stream",
+    "text/html; charset=utf-8",
+    "text/plain; charset=utf-8",
+    "accept-encoding",
+    "Accept-Encoding",
+    "gzip",
+    "br",
+    "zstd",
+    "bytes",
+    "nosniff",
+    "*",
+];
 
 /// `value` as a static one, if it is a small number or one of those that most services send.
-pub(super) fn find(value: &[u8]) -> Option<HeaderValue> {
+pub(crate) fn find(value: &[u8]) -> Option<HeaderValue> {
     if value.len() <= 4
         && let Some(number) = number(value)
     {
         return small(number).filter(|digits| digits == value);
     }
-    well_known!(
-        value,
-        "levee; hit; detail=memory",
-        "application/json",
-        "application/json; charset=utf-8",
-        "application/grpc",
-        "application/octet-stream",
-        "text/html; charset=utf-8",
-        "text/plain; charset=utf-8",
-        "accept-encoding",
-        "Accept-Encoding",
-        "gzip",
-        "br",
-        "zstd",
-        "bytes",
-        "nosniff",
-        "*",
-    )
+    match COMMON.iter().find(|common| common.as_bytes() == value) {
+        Some(common) => Some(HeaderValue::from_static(common)),
+        None => Some(CacheStatus::MemoryHit.label()).filter(|label| label == value),
+    }
 }
 
-pub(super) fn decimal(number: u64) -> HeaderValue {
+pub(crate) fn decimal(number: u64) -> HeaderValue {
     small(number).unwrap_or_else(|| number.into())
 }
 

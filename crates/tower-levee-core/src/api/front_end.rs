@@ -1,0 +1,127 @@
+//! What a layer needs of the engine. Programs that use the layers never meet this module, and it
+//! may change in any release.
+#![allow(missing_debug_implementations, reason = "users never meet these types")]
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+pub use super::typed::Lookup;
+use super::{Cache, InvalidateError};
+use crate::config::Config;
+pub use crate::load::{
+    Answer, Audience, Decode, Encode, FetchMode, Fill, Hit, Load, LoadContext, Refusal, Verdict,
+};
+pub use crate::memory::{MemoryEntry, RefreshClaim};
+use crate::model::jittered;
+pub use crate::model::{AnyValue, Key, KeyBuf, Lifetime, Source, Tag};
+use crate::pipeline::{Pipeline, visit_memory};
+pub use crate::runtime::Time;
+use crate::telemetry::Meter;
+
+/// One layer's access to a cache.
+#[derive(Clone)]
+pub struct FrontEnd {
+    cache: Cache,
+    context: Arc<LayerContext>,
+    decode: Arc<Decode>,
+}
+
+impl FrontEnd {
+    /// Statistics go under `name`. `reasons` are the layer's reasons for not caching.
+    pub fn new(cache: &Cache, name: &str, reasons: &'static [&str], decode: Arc<Decode>) -> Self {
+        let config = cache.parts().config.clone();
+        let context = LayerContext { meter: config.telemetry.meter(name, reasons), config };
+        Self { cache: cache.clone(), context: Arc::new(context), decode }
+    }
+
+    /// The cache behind it.
+    #[inline]
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// What the layer's loads may know of the cache.
+    #[inline]
+    pub fn context(&self) -> &Arc<LayerContext> {
+        &self.context
+    }
+
+    /// Shows `look` the entry that memory has under `key`, without waiting or allocating. `look`
+    /// must be quick, and must not call the cache.
+    #[inline]
+    pub fn visit<R>(&self, key: &[u8], look: impl FnOnce(MemoryEntry) -> Option<R>) -> Option<R> {
+        visit_memory(self.cache.parts(), &self.context.meter, key, look)
+    }
+
+    /// Starts the background work that a memory hit has claimed.
+    pub fn refresh<L: Load>(&self, claim: RefreshClaim, load: L) {
+        self.pipeline(claim.entry().key().clone()).refresh(claim, load);
+    }
+
+    /// Answers a request from either tier, from another request's load, or from its own.
+    pub async fn fetch<L: Load>(&self, key: Key, load: L, mode: FetchMode) -> Answer<L> {
+        self.cache.instance().start();
+        let answer = self.pipeline(key).fetch(load, mode).await;
+        answer.event().inspect(|&event| self.context.meter.count(event));
+        answer
+    }
+
+    /// Invalidates at once. The future tells when the fleet has it, and may be dropped.
+    pub fn invalidate(
+        &self,
+        tags: Vec<Tag>,
+    ) -> impl Future<Output = Result<(), InvalidateError>> + Send + use<> {
+        self.cache.instance().purge(tags)
+    }
+
+    pub(crate) fn pipeline(&self, key: Key) -> Pipeline {
+        let meter = self.context.meter.clone();
+        Pipeline::new(self.cache.parts().clone(), key, self.decode.clone(), meter)
+    }
+}
+
+/// A layer's view of its cache's limits, clock and counters. It does not keep the cache alive, so
+/// a load may hold it.
+pub struct LayerContext {
+    meter: Arc<Meter>,
+    config: Arc<Config>,
+}
+
+impl LayerContext {
+    /// The layer's counters.
+    #[inline]
+    pub fn meter(&self) -> &Meter {
+        &self.meter
+    }
+
+    /// The largest value that is stored, in bytes.
+    pub fn max_entry_size(&self) -> usize {
+        self.config.max_entry_size
+    }
+
+    /// A configured TTL, less its jitter.
+    pub fn jittered(&self, ttl: Duration) -> Duration {
+        jittered(ttl, self.config.jitter, self.config.random.draw())
+    }
+
+    /// The monotonic time, for measuring how long something takes.
+    pub fn now(&self) -> Time {
+        self.config.clock.unmoved()
+    }
+
+    /// The date and time, for reading dates in a response.
+    pub fn wall_time(&self) -> SystemTime {
+        self.config.clock.wall()
+    }
+
+    /// Counts a request header that splits the cache. Returns whether to log it, which is true once
+    /// for each of the first 64 names on this instance.
+    pub fn count_unlisted_header(&self, name: &str) -> bool {
+        self.config.telemetry.count_unlisted_header(name)
+    }
+
+    /// Whether both belong to one instance.
+    pub fn same_cache(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.config, &other.config)
+    }
+}
