@@ -48,12 +48,47 @@ async fn a_write_invalidates_the_locations_and_groups_that_its_response_names() 
 }
 
 #[tokio::test]
-async fn a_write_whose_caller_hangs_up_invalidates_its_path() {
+async fn a_write_whose_caller_hangs_up_runs_to_its_end_and_then_invalidates_its_path() {
     let site = Site::new();
     site.get(&[]).await;
     let hold = site.origin.hold_next(1);
     until(std::pin::pin!(send(&site.app, request("PUT", "/", &[]))), hold.reached()).await;
+    assert_eq!(site.origin.running(), 1);
+    // A read before the commit must not leave the old page behind.
+    send(&site.app, request("GET", "/", &[])).await;
+    hold.release();
+    site.cache.settle().await;
     assert!(!site.has("/").await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_without_a_caller_ends_at_the_load_timeout_and_invalidates_its_path() {
+    let site = Site::new();
+    site.get(&[]).await;
+    let hold = site.origin.hold_next(1);
+    until(std::pin::pin!(send(&site.app, request("PUT", "/", &[]))), hold.reached()).await;
+    let hung_up = tokio::time::Instant::now();
+    site.cache.settle().await;
+    assert_eq!((hung_up.elapsed().as_secs(), site.origin.running()), (30, 0));
+    assert!(!site.has("/").await);
+}
+
+#[tokio::test]
+async fn a_write_that_is_exempt_invalidates_nothing_and_ends_with_its_caller() {
+    let site = Site::with(|layer| {
+        let layer = layer.ttl(TTL).invalidate_on_write(|request| request.uri.path() != "/beacon");
+        layer.invalidate_on_write(|request| request.method != "PATCH")
+    });
+    for (method, uri, invalidates) in
+        [("POST", "/beacon", false), ("PATCH", "/item", false), ("POST", "/item", true)]
+    {
+        site.ask("GET", uri, &[]).await;
+        site.ask(method, uri, &[]).await;
+        assert_eq!(site.has(uri).await, !invalidates, "{method} {uri}");
+    }
+    let hold = site.origin.hold_next(1);
+    until(std::pin::pin!(send(&site.app, request("POST", "/beacon", &[]))), hold.reached()).await;
+    assert_eq!(site.origin.running(), 0);
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@ use crate::model::jittered;
 pub use crate::model::{AnyValue, Key, KeyBuf, Lifetime, Source, Tag};
 use crate::pipeline::{Pipeline, visit_memory};
 pub use crate::runtime::Time;
+use crate::runtime::ToEnd;
 use crate::telemetry::Meter;
 
 /// One layer's access to a cache.
@@ -72,6 +73,14 @@ impl FrontEnd {
         tags: Vec<Tag>,
     ) -> impl Future<Output = Result<(), InvalidateError>> + Send + use<> {
         self.cache.instance().purge(tags)
+    }
+
+    /// Runs `write`. If the future is dropped half way, `write` goes on for up to the load timeout.
+    pub fn run_to_end<F: Future + Send + 'static>(
+        &self,
+        write: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        ToEnd::new(write, self.cache.parts().tasks.clone(), self.context.config.load_timeout)
     }
 
     pub(crate) fn pipeline(&self, key: Key) -> Pipeline {

@@ -8,6 +8,7 @@ mod lifecycle;
 mod random;
 pub(crate) mod stripe;
 mod tasks;
+mod to_end;
 
 pub(crate) use self::clock::AtomicTime;
 pub use self::clock::{Clock, Time};
@@ -15,3 +16,4 @@ pub(crate) use self::lifecycle::Lifecycle;
 pub(crate) use self::random::Random;
 pub use self::tasks::Executor;
 pub(crate) use self::tasks::{Tasks, supervise};
+pub(crate) use self::to_end::ToEnd;

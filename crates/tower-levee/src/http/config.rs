@@ -19,6 +19,7 @@ pub(crate) struct Config {
     pub not_found_ttl: Option<Duration>,
     pub statuses: Option<Vec<StatusCode>>,
     pub cache_if: Option<RequestFn<bool>>,
+    pub invalidate_on_write: Vec<RequestFn<bool>>,
     pub key_parts: Vec<RequestFn<Vec<u8>>>,
     pub credentials: Credentials,
     pub tags: Option<RequestFn<Vec<String>>>,

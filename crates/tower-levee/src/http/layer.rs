@@ -91,6 +91,15 @@ impl HttpCacheLayer {
         self.with(|config| config.exposes_tags = true)
     }
 
+    /// Lets a write invalidate only if `invalidates` is true for it. Any other, such as a beacon,
+    /// just goes past the cache. If this is called again, every function must be true.
+    pub fn invalidate_on_write(
+        self,
+        invalidates: impl Fn(&Parts) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|config| config.invalidate_on_write.push(Arc::new(invalidates)))
+    }
+
     /// Also caches, by its body, each POST that `is_read` finds to change nothing: a search, or a
     /// GraphQL query. Such a POST invalidates nothing. Call this last.
     ///

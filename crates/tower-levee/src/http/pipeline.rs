@@ -252,7 +252,7 @@ impl Pipeline {
     async fn write<S: InnerService<B>, B: Send + 'static>(
         self: Arc<Self>,
         inner: S,
-        mut request: Request<B>,
+        request: Request<B>,
     ) -> Output<S::Body, S::Error> {
         // Every gRPC call is a POST, and invalidating its path would purge its whole method.
         if grpc_subtype(request.headers()).is_some() {
@@ -261,10 +261,23 @@ impl Pipeline {
         if is_marked_as_read(&request) {
             return forward(inner, request, Marker::default()).await;
         }
-        let write = PendingWrite::new(&self.front, &mut request);
-        let response = self.bypass(inner, request, Reason::Method).await?;
-        write.finish(response.status(), response.headers()).await;
-        Ok(response)
+        let (head, body) = request.into_parts();
+        let invalidates = self.config.invalidate_on_write.iter().all(|allows| allows(&head));
+        let mut request = Request::from_parts(head, body);
+        if !invalidates {
+            return self.bypass(inner, request, Reason::Method).await;
+        }
+        // A write that has not begun can still be called off. One that has must run to its end,
+        // even if its client hangs up, because only then does its purge come after its commit.
+        let inner = inner.ready_oneshot().await?;
+        let this = self.clone();
+        let write = async move {
+            let write = PendingWrite::new(&this.front, &mut request);
+            let response = this.bypass(inner, request, Reason::Method).await?;
+            write.finish(response.status(), response.headers()).await;
+            Ok(response)
+        };
+        self.front.run_to_end(write).await
     }
 
     /// This pipeline as it applies to a request that an outer layer is loading.

@@ -24,8 +24,8 @@ pub(crate) fn is_marked_as_read<B>(request: &Request<B>) -> bool {
     request.extensions().get::<ReadMark>().is_some_and(|mark| mark.0.load(Relaxed))
 }
 
-/// A write that has gone to the inner service. If it fails, panics or loses its caller, it may
-/// still have taken effect, so dropping this invalidates its path.
+/// A write that has gone to the inner service. If it fails, panics or times out, it may still
+/// have taken effect, so dropping this invalidates its path.
 pub(crate) struct PendingWrite<'a> {
     front: &'a FrontEnd,
     host: String,
