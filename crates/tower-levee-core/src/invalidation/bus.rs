@@ -11,7 +11,7 @@ use super::ledger::Ledger;
 use crate::config::Config;
 use crate::model::Tag;
 use crate::remote::{Announcement, Position};
-use crate::telemetry::{Counter, Telemetry};
+use crate::telemetry::{Counter, Telemetry, contain_panic};
 
 /// Whether Redis still has all the purges that this instance has heard of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,7 +121,7 @@ impl Bus {
     pub fn note_gap(&self) {
         self.ledger.record(&[Tag::NAMESPACE]);
         self.telemetry.add(Counter::Gaps, 1);
-        tracing::debug!("a gap on the bus drops this instance's memory");
+        contain_panic(|| tracing::debug!("a gap on the bus drops this instance's memory"));
     }
 
     fn skip_to(&self, position: Position) {

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::session::Session;
 use crate::config::Config;
-use crate::telemetry::{Connection, Counter, Health, Telemetry};
+use crate::telemetry::{Connection, Counter, Health, Telemetry, contain_panic};
 
 pub(crate) struct Link {
     state: watch::Sender<State>,
@@ -79,7 +79,7 @@ impl Link {
         self.set_bus_live(true);
         self.telemetry.add(Counter::Connections, 1);
         self.state.send_replace(State::Up(session));
-        tracing::info!(cache = self.config.namespace, "connected to Redis");
+        contain_panic(|| tracing::info!(cache = self.config.namespace, "connected to Redis"));
     }
 
     pub fn set_down(&self, fault: String) {

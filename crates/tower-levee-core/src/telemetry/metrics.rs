@@ -2,7 +2,6 @@
 //!
 //! Counts are handed over in batches, so a memory hit never touches the recorder.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use metrics::{Label, SharedString, counter, gauge, histogram};
@@ -39,11 +38,6 @@ const PER_CACHE: [(&str, Field<Stats>); 4] = [
     ("levee_redis_errors_total", |stats| stats.redis_errors),
     ("levee_redis_connections_total", |stats| stats.connections),
 ];
-
-/// The recorder is the program's code. If it panics, that costs a figure, not a command or a load.
-pub(super) fn contain_panic(record: impl FnOnce()) {
-    let _ = catch_unwind(AssertUnwindSafe(record));
-}
 
 pub(super) struct Publisher {
     cache: Label,

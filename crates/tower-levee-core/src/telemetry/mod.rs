@@ -7,6 +7,7 @@ mod report;
 mod splits;
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -22,6 +23,12 @@ use crate::model::Key;
 const MOST_LAYERS: usize = 64;
 
 const MOST_HEADERS: usize = 64;
+
+/// Calls the program's metrics recorder or log subscriber. If that panics, it costs a figure or a
+/// line, not a command, a load or a step that every attempt to connect must pass.
+pub(crate) fn contain_panic(report: impl FnOnce()) {
+    let _ = catch_unwind(AssertUnwindSafe(report));
+}
 
 pub(crate) struct Telemetry {
     unlisted_headers: Mutex<BTreeMap<String, u64>>,
@@ -111,17 +118,17 @@ impl Telemetry {
 
     pub fn time_load(&self, meter: &Meter, took: Duration) {
         #[cfg(feature = "metrics")]
-        metrics::contain_panic(|| self.publisher.time_load(meter.name(), took));
+        contain_panic(|| self.publisher.time_load(meter.name(), took));
     }
 
     pub fn time_redis(&self, took: Duration) {
         #[cfg(feature = "metrics")]
-        metrics::contain_panic(|| self.publisher.time_redis(took));
+        contain_panic(|| self.publisher.time_redis(took));
     }
 
     /// Hands the counts to the `metrics` facade.
     pub fn publish(&self, report: impl FnOnce() -> (Stats, Health)) {
         #[cfg(feature = "metrics")]
-        metrics::contain_panic(|| self.publisher.publish(report));
+        contain_panic(|| self.publisher.publish(report));
     }
 }
