@@ -15,6 +15,7 @@ mod refresh;
 mod renewal;
 mod stale;
 mod stampede;
+mod supervision;
 
 /// The program that does the jobs which need a process of their own.
 const CHILD: &str = env!("CARGO_BIN_EXE_measure");
