@@ -1,5 +1,6 @@
 //! The four front ends on one engine, and what an operator sees of them.
 
+mod errors;
 mod grpc;
 mod grpc_deadlines;
 mod grpc_stacks;
