@@ -1,0 +1,55 @@
+//! Checks remember how far they got in `Entry::checked`. That must never hide a purge.
+
+use std::sync::Arc;
+
+use crate::ledger::Ledger;
+use crate::model::Tag;
+use crate::support::{TAG, Thread, entry_since, spawn};
+
+/// No entry has this tag.
+const UNRELATED: Tag = Tag([2; 16]);
+
+pub fn a_check_after_a_purge_sees_it_whatever_other_checks_did() {
+    let (ledger, entry) = (Arc::new(Ledger::new()), entry_since(0));
+    let hits = [entry.clone(), entry.clone()]
+        .map(|entry| spawn(&ledger, move |ledger| ledger.has_purged(&entry)));
+
+    ledger.record(&[UNRELATED, TAG]);
+    assert!(ledger.has_purged(&entry), "the purge is missed while other checks run");
+    let _ = hits.map(Thread::join);
+    assert!(ledger.has_purged(&entry), "another check has hidden the purge");
+}
+
+pub fn passing_an_unrelated_purge_does_not_skip_the_next_one() {
+    let (ledger, entry) = (Arc::new(Ledger::new()), entry_since(0));
+    ledger.record(&[UNRELATED]);
+    let purge = spawn(&ledger, |ledger| ledger.record(&[TAG]));
+
+    ledger.has_purged(&entry);
+    purge.join();
+    assert!(ledger.has_purged(&entry), "the earlier check has hidden the purge");
+}
+
+pub fn a_purge_ends_exactly_the_loads_that_began_before_it() {
+    let ledger = Arc::new(Ledger::new());
+    let before = ledger.position();
+    let purge = spawn(&ledger, |ledger| ledger.record(&[TAG]));
+
+    let began = ledger.position();
+    let entry = entry_since(began);
+    purge.join();
+    // One more purge makes the check look at the tags, however late the load began.
+    ledger.record(&[UNRELATED]);
+    assert_eq!(ledger.has_purged(&entry), began == before);
+}
+
+pub fn purges_at_the_same_time_take_a_position_each() {
+    let ledger = Arc::new(Ledger::new());
+    let unrelated = spawn(&ledger, |ledger| ledger.record(&[UNRELATED]));
+
+    let entry = entry_since(ledger.position());
+    ledger.record(&[TAG]);
+    assert!(ledger.has_purged(&entry), "the other purge has hidden this one");
+    unrelated.join();
+    assert_eq!(ledger.position(), 2);
+}

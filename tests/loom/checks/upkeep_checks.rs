@@ -1,0 +1,34 @@
+//! Of the hits that find a renewal or a refresh due, one starts it.
+
+use crate::model::{Entry, Upkeep};
+use crate::runtime::Time;
+use crate::support::{BETA, LIFE, LOADED_AT, Thread, entry, spawn};
+
+fn claim(entry: &Entry, now: Time) -> Option<Upkeep> {
+    entry.claim_upkeep(now, BETA, || 0.0)
+}
+
+pub fn each_upkeep_goes_to_one_hit() {
+    let (entry, now) = (entry(1), LOADED_AT + LIFE);
+    entry.confirm(LOADED_AT, Some(LIFE / 2));
+    let hits = [(); 2].map(|()| spawn(&entry, move |entry| claim(entry, now)));
+
+    let own = claim(&entry, now);
+    let claims: Vec<_> = hits.map(Thread::join).into_iter().chain([own]).flatten().collect();
+    assert!(
+        matches!(claims[..], [Upkeep::Refresh, Upkeep::Renew] | [Upkeep::Renew, Upkeep::Refresh]),
+        "{claims:?}"
+    );
+}
+
+pub fn upkeep_that_is_given_back_goes_to_one_more_hit() {
+    let (entry, now) = (entry(1), LOADED_AT + LIFE);
+    let later = now + LIFE;
+    assert_eq!(claim(&entry, now), Some(Upkeep::Refresh));
+    let hits = [(); 2].map(|()| spawn(&entry, move |entry| claim(entry, later)));
+
+    entry.retry_later(Upkeep::Refresh, now, 0.0);
+    let racing = hits.map(Thread::join);
+    let claims: Vec<_> = racing.into_iter().chain([claim(&entry, later)]).flatten().collect();
+    assert_eq!(claims, [Upkeep::Refresh]);
+}

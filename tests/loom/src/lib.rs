@@ -1,0 +1,25 @@
+//! Stands in for `std`, `parking_lot` and `moka`, with atomics and locks that loom can see.
+//!
+//! The checks import this crate under each of those three names, so the engine's files compile
+//! against it unchanged. Whatever is not defined here is the standard library's own.
+
+mod cache;
+mod mutex;
+
+pub use std::*;
+
+pub use self::mutex::{Mutex, MutexGuard};
+
+/// `std::sync` and `moka::sync`.
+pub mod sync {
+    pub use std::sync::{Arc, LazyLock, OnceLock, Weak};
+
+    pub use loom::sync::{Condvar, Mutex, MutexGuard, RwLock, atomic};
+
+    pub use crate::cache::{Cache, CacheBuilder};
+}
+
+/// `moka::policy`.
+pub mod policy {
+    pub use crate::cache::EvictionPolicy;
+}
