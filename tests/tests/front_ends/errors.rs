@@ -1,6 +1,5 @@
 //! What a `LoadError` gives as its source, for each type of error that a load can have.
 
-use std::error::Error;
 use std::future::{pending, ready};
 use std::io;
 use std::time::Duration;
