@@ -1,4 +1,7 @@
 //! Checks remember how far they got in `Entry::checked`. That must never hide a purge.
+//!
+//! A purge runs on the main thread, which loom runs first. `record` loads the position before it
+//! stores it, and loom does not try moving such a store ahead of a load that ran before both.
 
 use std::sync::Arc;
 
@@ -23,21 +26,22 @@ pub fn a_check_after_a_purge_sees_it_whatever_other_checks_did() {
 pub fn passing_an_unrelated_purge_does_not_skip_the_next_one() {
     let (ledger, entry) = (Arc::new(Ledger::new()), entry_since(0));
     ledger.record(&[UNRELATED]);
-    let purge = spawn(&ledger, |ledger| ledger.record(&[TAG]));
+    let held = entry.clone();
+    let hit = spawn(&ledger, move |ledger| ledger.has_purged(&held));
 
-    ledger.has_purged(&entry);
-    purge.join();
+    ledger.record(&[TAG]);
+    hit.join();
     assert!(ledger.has_purged(&entry), "the earlier check has hidden the purge");
 }
 
 pub fn a_purge_ends_exactly_the_loads_that_began_before_it() {
     let ledger = Arc::new(Ledger::new());
     let before = ledger.position();
-    let purge = spawn(&ledger, |ledger| ledger.record(&[TAG]));
+    let load = spawn(&ledger, Ledger::position);
 
-    let began = ledger.position();
+    ledger.record(&[TAG]);
+    let began = load.join();
     let entry = entry_since(began);
-    purge.join();
     // One more purge makes the check look at the tags, however late the load began.
     ledger.record(&[UNRELATED]);
     assert_eq!(ledger.has_purged(&entry), began == before);
@@ -45,11 +49,13 @@ pub fn a_purge_ends_exactly_the_loads_that_began_before_it() {
 
 pub fn purges_at_the_same_time_take_a_position_each() {
     let ledger = Arc::new(Ledger::new());
-    let unrelated = spawn(&ledger, |ledger| ledger.record(&[UNRELATED]));
+    let other = spawn(&ledger, |ledger| {
+        let entry = entry_since(ledger.position());
+        ledger.record(&[TAG]);
+        ledger.has_purged(&entry)
+    });
 
-    let entry = entry_since(ledger.position());
-    ledger.record(&[TAG]);
-    assert!(ledger.has_purged(&entry), "the other purge has hidden this one");
-    unrelated.join();
+    ledger.record(&[UNRELATED]);
+    assert!(other.join(), "one purge has hidden the other");
     assert_eq!(ledger.position(), 2);
 }
