@@ -1,6 +1,7 @@
 //! The four front ends on one engine, and what an operator sees of them.
 
 mod accessors;
+mod errors;
 mod grpc;
 mod grpc_deadlines;
 mod grpc_stacks;
