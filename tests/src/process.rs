@@ -43,7 +43,7 @@ pub enum Job {
 pub struct Fill {
     /// The memory capacity.
     pub capacity: u64,
-    /// How many URLs. Each is requested twice, so that it also passes through a thread's front.
+    /// How many URLs. Each is requested twice, so that it also passes through a thread's hot index.
     pub urls: usize,
     /// The length of each body.
     pub body: usize,

@@ -1,8 +1,8 @@
 //! The memory tier: moka holds the entries, and an index for each thread finds the hot ones.
 //!
 //! moka does not learn of a hit in a hot index. So that its order of use stays true, all indexes
-//! are emptied each time a sixteenth of the capacity has been inserted. An indexed entry is thus
-//! always among moka's most recently used, and no index keeps an evicted entry alive for long.
+//! are emptied each time a sixteenth of the capacity has been inserted. An entry that leaves moka
+//! is retired, and no index serves it any more.
 
 mod hit;
 mod hot_index;
@@ -38,6 +38,7 @@ impl Memory {
         let entries = moka::sync::Cache::builder()
             .max_capacity(capacity - for_indexes)
             .weigher(|_, entry: &Arc<Entry>| entry.weight())
+            .eviction_listener(|_, entry: Arc<Entry>, _| entry.retire())
             .eviction_policy(EvictionPolicy::lru())
             .build_with_hasher(RandomState::default());
         let per_index = usize::try_from(for_indexes).unwrap_or(usize::MAX) / stripe::count();
