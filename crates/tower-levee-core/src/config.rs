@@ -9,6 +9,7 @@ use crate::telemetry::Telemetry;
 #[derive(Clone)]
 pub(crate) struct Config {
     pub namespace: String,
+    pub has_redis: bool,
     pub memory_capacity: u64,
     pub max_entry_size: usize,
     /// `None` trusts a copy for the entry's whole life.
@@ -31,6 +32,11 @@ pub(crate) struct Config {
 impl Config {
     pub const MEMORY_TTL_WITH_REDIS: Duration = Duration::from_secs(3);
 
+    /// How long one heartbeat registers the instance for.
+    pub fn membership(&self) -> Duration {
+        self.memory_ttl.unwrap_or_default()
+    }
+
     /// How long a purge may take to reach Redis. On a cluster it is three round trips, and it may
     /// have to wait for the one before it.
     pub fn purge_timeout(&self) -> Duration {
@@ -42,6 +48,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             namespace: String::new(),
+            has_redis: false,
             memory_capacity: 64 << 20,
             max_entry_size: 2 << 20,
             memory_ttl: None,

@@ -6,9 +6,9 @@ use bytes::{BufMut, Bytes};
 
 use crate::config::Config;
 use crate::invalidation::{Bus, Ledger};
-use crate::model::{Entry, Key, Source, Start, Tag, may_serve};
+use crate::model::{Entry, Key, Source, Start, Tag, Trust, may_serve};
+use crate::remote::format;
 use crate::remote::redis::wire;
-use crate::remote::{Message, format};
 use crate::runtime::Time;
 
 /// Whatever decodes as an entry survives being encoded again, and can be aged.
@@ -38,24 +38,29 @@ pub fn entry(data: &[u8]) {
     let config = Config { memory_ttl: Some(Config::MEMORY_TTL_WITH_REDIS), ..Config::default() };
     let start = Start { position: 0, time: Time(0) };
     let entry = Entry::new(key, Arc::new(()), 0, record.meta, start, &config);
-    let _ = may_serve(&entry, Source::Memory, false, Time(0));
-    let _ = (entry.claim_upkeep(Time(0), &config), entry.retention_left(Time(0)));
+    let trust = Trust { confirmed_until: Time(0), is_connected: false, has_failed: false };
+    let _ = may_serve(&entry, Source::Memory, false, trust, (Time(0), Time(0)));
+    let _ = (entry.claim_upkeep(Time(0), trust, &config), entry.retention_left(Time(0)));
 }
 
-/// Each line is a message. An announcement that is not the next ends everything.
+/// Each line is a message. The bus moves only to the next announcement, or else ends everything.
 pub fn bus(data: &[u8]) {
     let ledger = Arc::new(Ledger::new());
-    let bus = Bus::new(ledger.clone(), Arc::default());
+    let bus = Bus::new(1, ledger.clone(), Arc::default());
     for text in data.split(|&byte| byte == b'\n') {
-        let _ = (wire::parse_load_ended(text), wire::parse_echo(text), wire::parse_position(text));
-        let Some(Message::Announcement(position, announcement)) = wire::parse_announcement(text)
-        else {
+        let _ = (
+            wire::parse_load_ended(text),
+            wire::parse_direct(text, false),
+            wire::parse_seal(text),
+            wire::parse_tokens(text),
+        );
+        let Some((position, announcement)) = wire::parse_announcement(text) else {
             continue;
         };
         let (heard, since) = (bus.heard(), ledger.position());
         bus.hear(position, &announcement);
-        assert_eq!(bus.heard(), Some(position));
-        if heard == Some(position) {
+        if bus.heard() != heard && !heard.is_some_and(|heard| position.follows(heard)) {
+            assert_eq!(bus.heard(), Some(position));
             assert!(ledger.has_any_since(&[Tag::NAMESPACE], since));
         }
     }

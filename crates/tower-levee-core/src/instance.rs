@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::invalidation::{Ledger, Membership, Purges};
 use crate::load::{Flights, Found, HitForPass, Landing, Leases, OriginSlots};
 use crate::memory::Memory;
-use crate::model::Tag;
+use crate::model::{PurgeKind, Tag};
 use crate::remote::{Connector, Link};
 use crate::runtime::{Lifecycle, Tasks, supervise};
 use crate::telemetry::{Health, Meter, Stats};
@@ -55,7 +55,7 @@ pub(crate) struct Instance {
 impl Instance {
     pub fn new(config: Arc<Config>, connector: Option<Box<dyn Connector>>) -> Self {
         let ledger = Arc::new(Ledger::new());
-        let link = Arc::new(Link::new(connector.is_some(), config.clone()));
+        let link = Arc::new(Link::new(config.clone()));
         let purges = Arc::new(Purges::new(ledger.clone(), link.clone(), config.clone()));
         let join = |connector| Membership::new(connector, purges.clone(), config.clone());
         let membership = connector.map(join).map(Arc::new);
@@ -97,8 +97,10 @@ impl Instance {
     pub fn purge(
         self: &Arc<Self>,
         tags: Vec<Tag>,
+        kind: PurgeKind,
+        wants_acks: bool,
     ) -> impl Future<Output = Result<(), InvalidateError>> + use<> {
-        let (sent, instance) = (self.parts.purges.submit(tags), self.clone());
+        let (sent, instance) = (self.parts.purges.submit(tags, kind, wants_acks), self.clone());
         async move {
             instance.start();
             sent.await
@@ -109,7 +111,7 @@ impl Instance {
         self.start();
         self.parts.lifecycle.stop_within(within);
         self.background.idle().await;
-        if self.parts.purges.unsent().len() > 0 { Err(InvalidateError::new(false)) } else { Ok(()) }
+        if self.parts.purges.unsent().len() > 0 { Err(InvalidateError::SHUT_DOWN) } else { Ok(()) }
     }
 }
 
@@ -152,13 +154,19 @@ impl Background {
 
     /// moka has no thread of its own, and an idle cache would keep what it has evicted.
     async fn tidy(&self) {
+        let Parts { memory, ledger, .. } = &*self.0;
+        let mut generation = ledger.generation();
         loop {
             for _ in 0..TICKS_PER_INDEX {
                 sleep(TICK).await;
-                self.0.memory.usage();
+                // Copies that nobody reads are checked before the ledger forgets what they need.
+                if std::mem::replace(&mut generation, ledger.generation()) != generation {
+                    memory.remove_if(|entry| ledger.has_purged(entry));
+                }
+                memory.usage();
                 publish_metrics(&self.0);
             }
-            self.0.memory.empty_indexes();
+            memory.empty_indexes();
         }
     }
 
@@ -174,13 +182,20 @@ impl Background {
         let _ = timeout_at(deadline - for_releasing, tasks.idle()).await;
         leases.release_all();
         let _ = timeout_at(deadline, async { tokio::join!(leases.idle(), purges.flushed()) }).await;
+
+        // Leaving the register spares the next purge its wait for this instance.
+        let session = link.session();
+        link.close();
+        if let Some(session) = session {
+            let _ = timeout_at(deadline, session.heartbeat(0, Some(Duration::ZERO))).await;
+        }
     }
 }
 
 impl Drop for Background {
     fn drop(&mut self) {
         self.0.link.close();
-        self.0.purges.unsent().stall();
+        self.0.purges.stall();
         publish_metrics(&self.0);
     }
 }

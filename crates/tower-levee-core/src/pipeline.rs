@@ -5,7 +5,6 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
@@ -15,8 +14,8 @@ use tracing::{Instrument, Span, info_span};
 use crate::instance::Parts;
 use crate::load::*;
 use crate::memory::{MemoryEntry, RefreshClaim};
-use crate::model::{Entry, Key, Source, Start, Upkeep, may_serve};
-use crate::remote::{Fence, Outcome, Record, Stamp};
+use crate::model::{Entry, Key, PurgeKind, Source, Start, Trust, Upkeep, may_serve};
+use crate::remote::{Fence, Outcome, Record, Stamp, Validity};
 use crate::runtime::Time;
 use crate::telemetry::{Event, Meter};
 
@@ -38,9 +37,11 @@ pub(crate) fn visit_memory<R>(
     }
     // The clock comes first, because reading it makes the CPU wait for all earlier reads.
     let now = parts.config.clock.now();
+    let trust = parts.link.trust();
     parts.memory.visit(key, |entry, scratch| {
-        let freshness = may_serve(entry, Source::Memory, parts.ledger.has_purged(entry), now);
-        visit(MemoryEntry::new(entry, scratch, freshness, now, &parts.config, meter))
+        let is_purged = parts.ledger.has_purged(entry);
+        let freshness = may_serve(entry, Source::Memory, is_purged, trust, (now, now));
+        visit(MemoryEntry::new(entry, scratch, freshness, (trust, now), &parts.config, meter))
     })
 }
 
@@ -51,44 +52,64 @@ pub(crate) struct Pipeline {
     key: Key,
     decode: Arc<Decode>,
     meter: Arc<Meter>,
-    /// The position of the ledger when the request arrived. Later purges do not concern it.
-    arrived: u64,
+    /// Purges that return after this do not concern the request.
+    arrival: Start,
+    /// Whether the ledger then had every purge that had returned.
+    was_confirmed: bool,
+    /// After one failure, the request does not ask Redis again.
+    redis_has_failed: bool,
 }
 
 impl Pipeline {
     pub fn new(parts: Arc<Parts>, key: Key, decode: Arc<Decode>, meter: Arc<Meter>) -> Self {
-        Self { arrived: parts.ledger.position(), parts, key, decode, meter }
+        let time = parts.config.clock.now();
+        let was_confirmed = time < parts.link.trust().confirmed_until;
+        let arrival = Start { position: parts.ledger.position(), time };
+        Self { parts, key, decode, meter, arrival, was_confirmed, redis_has_failed: false }
     }
 
     /// Answers from either tier, from another request's load, or from the request's own.
-    pub async fn fetch<L: Load>(&self, mut load: L, mode: FetchMode) -> Answer<L> {
+    pub async fn fetch<L: Load>(mut self, mut load: L, mode: FetchMode) -> Answer<L> {
         if Scope::is_loading(&self.parts.slots, self.key.as_bytes()) {
             // It would wait for the flight that it is part of.
             return Answer::Own(run_uncached(load).await);
         }
         let is_shared = mode == FetchMode::Shared;
-        let mut asks_redis = true;
         loop {
             let is_pass = is_shared && self.parts.hit_for_pass.is_marked(&self.key, || self.now());
-            let mut found = self.read(asks_redis && !is_pass, mode).await;
-            asks_redis = found.stamp.is_some();
+            let mut found = self.read(!is_pass, mode).await;
             let hit = self.hit(found.entry.as_ref(), found.source);
             // An entry that does not suit the request can neither stand in nor be revalidated.
             found.entry.take_if(|entry| !load.accepts(&**entry.value()));
             if let Some(hit) = hit.filter(|_| mode != FetchMode::Reload || found.entry.is_none()) {
                 return self.serve(hit, load);
             }
-            if is_pass || !is_shared {
-                return Box::pin(self.load_alone(load, &found)).await;
-            }
+            // A copy that Redis cannot confirm is reloaded only if that makes nobody wait for a slot
+            // or for another request. Otherwise it is served, marked stale.
+            let unconfirmed = self
+                .hit(found.entry.as_ref(), Source::Outage)
+                .filter(|_| mode != FetchMode::Reload);
+            let need = self.slot_need(&load, unconfirmed.is_some());
+            let can_reload =
+                is_shared && (need == SlotNeed::Nested || self.parts.slots.has_room_for_reload());
+            let role = match unconfirmed {
+                Some(copy) if !can_reload => return Answer::Hit(copy),
+                None if is_pass || !is_shared => {
+                    return Box::pin(self.load_alone(load, &found)).await;
+                }
+                _ => self.parts.loads.join(&self.key),
+            };
 
             let landing;
-            (load, landing) = match self.parts.loads.join(&self.key) {
-                Role::Waiter(flight) => (load, Box::pin(self.wait(flight)).await),
-                Role::Leader(flight) => match Box::pin(self.lead(flight, load, &found)).await {
-                    Ok(reply) => return self.own_answer(reply, &found),
-                    Err(unused) => unused,
-                },
+            (load, landing) = match (role, unconfirmed) {
+                (Role::Waiter(_), Some(copy)) => return Answer::Hit(copy),
+                (Role::Waiter(flight), None) => (load, Box::pin(self.wait(flight)).await),
+                (Role::Leader(flight), _) => {
+                    match Box::pin(self.lead(flight, load, &found, need)).await {
+                        Ok(reply) => return self.own_answer(reply, &found),
+                        Err(unused) => unused,
+                    }
+                }
             };
             match landing {
                 // If a purge before this request's arrival rules the entry out, the request starts
@@ -98,9 +119,9 @@ impl Pipeline {
                     None => continue,
                 },
                 // The leader found no slot, but this request needs none.
-                Some(Err(Refusal::Overloaded)) if self.is_nested(&load) => {}
+                Some(Err(Refusal::Overloaded)) if need == SlotNeed::Nested => {}
                 Some(Err(Refusal::Failed(Some(failure)))) if !load.accepts(&*failure) => {
-                    return Box::pin(self.load_after_failure(load, &found)).await;
+                    return Box::pin(self.load_after_failure(load, &found, need)).await;
                 }
                 Some(Err(refusal)) => return self.refuse(refusal, &found),
                 None => {}
@@ -109,36 +130,49 @@ impl Pipeline {
     }
 
     /// Reads both tiers, and never loads.
-    pub async fn get(&self) -> Option<Hit> {
+    pub async fn get(mut self) -> Option<Hit> {
         let found = self.read(true, FetchMode::Alone).await;
-        self.hit(found.entry.as_ref(), found.source)
+        let hit = self.hit(found.entry.as_ref(), found.source);
+        hit.or_else(|| self.hit(found.entry.as_ref(), Source::Outage))
     }
 
     // Memory, then Redis.
 
+    async fn read(&mut self, may_ask_redis: bool, mode: FetchMode) -> Found {
+        let copy = self.copy();
+        // A reload must know what Redis has, because it replaces only what it has seen.
+        let is_enough =
+            mode != FetchMode::Reload && self.hit(copy.as_ref(), Source::Memory).is_some();
+        if is_enough || !may_ask_redis || self.redis_has_failed {
+            // Should the copy lapse before it is served, the lease finds out what Redis has.
+            let stamp = (may_ask_redis && !self.redis_has_failed).then(Stamp::default);
+            return Found { entry: copy, source: Source::Memory, stamp };
+        }
+        let found = if self.parts.link.first_attempt().await {
+            self.share_read().await
+        } else {
+            Found { entry: self.copy(), source: Source::Memory, stamp: None }
+        };
+        self.redis_has_failed = found.stamp.is_none();
+        found
+    }
+
     /// Requests for one key share one read of Redis.
-    async fn read(&self, asks_redis: bool, mode: FetchMode) -> Found {
-        let asks_redis = asks_redis && self.parts.link.first_attempt().await;
+    async fn share_read(&self) -> Found {
+        if !self.was_confirmed {
+            // A read under way may have begun before a purge that we have yet to hear of.
+            self.parts.link.session().inspect(|session| session.want_heartbeat());
+            return Box::pin(self.read_redis(self.copy())).await;
+        }
         loop {
-            let copy = self.copy();
-            // A reload must know what Redis has, because it replaces only what it has seen.
-            let is_enough =
-                |copy| mode != FetchMode::Reload && self.hit(copy, Source::Memory).is_some();
-            if !asks_redis || is_enough(copy.as_ref()) {
-                // Should the copy lapse before it is served, the lease finds out what Redis has.
-                let stamp = asks_redis.then(Stamp::default);
-                return Found { entry: copy, source: Source::Unconfirmed, stamp };
-            }
             let found = match self.parts.reads.join(&self.key) {
-                Role::Leader(flight) => flight.land(self.read_redis(copy).await),
+                Role::Leader(flight) => flight.land(self.read_redis(self.copy()).await),
                 Role::Waiter(flight) => match flight.await {
                     Ok(found) => found,
                     Err(_) => continue,
                 },
             };
-            // A shared read may have begun before a purge that came before this request.
-            let is_purged = |entry: &Arc<Entry>| self.parts.ledger.had_purged(entry, self.arrived);
-            if !found.entry.as_ref().is_some_and(is_purged) {
+            if !found.entry.as_ref().is_some_and(|entry| self.is_purged(entry)) {
                 return found;
             }
         }
@@ -163,27 +197,37 @@ impl Pipeline {
         let (Parts { ledger, purges, config, .. }, start) = (&*self.parts, self.start());
         let read = async { purges.usable_session()?.read(&self.key, copy.as_deref()).await.ok() };
         let Some(reading) = read.await else {
-            return Found { entry: copy, source: Source::Unconfirmed, stamp: None };
+            return Found { entry: copy, source: Source::Memory, stamp: None };
         };
-        let is_purged =
-            |copy: &Entry| reading.copy_is_purged || ledger.had_purged(copy, start.position);
+        // A member hears of every purge, so for its copies a missing token only means eviction.
+        let is_member = start.time < self.parts.link.trust().confirmed_until;
+        let is_purged = |copy: &Entry| {
+            let is_lost = match reading.copy_tokens {
+                Validity::Valid => false,
+                Validity::Expired(time) => !copy.expire(time),
+                Validity::Gone => !is_member,
+            };
+            is_lost || ledger.had_purged(copy, start.position)
+        };
         let copy = copy.and_then(|copy| self.discard_if(is_purged(&copy), copy));
         // A later load here may not have reached Redis, yet or at all.
         let is_outdated =
             |theirs: &Record| copy.as_ref().is_some_and(|ours| ours.replaces(&theirs.meta));
         let confirmed = match reading.record {
-            Some(record) if !is_outdated(&record) => self.promote(record, start),
+            Some((record, validity)) if !is_outdated(&record) => {
+                self.promote(record, validity, start)
+            }
             _ if reading.confirms_copy => {
                 copy.clone().inspect(|copy| copy.confirm(start.time, config))
             }
             _ => None,
         };
-        let source = if confirmed.is_some() { Source::Redis } else { Source::Unconfirmed };
+        let source = if confirmed.is_some() { Source::Redis } else { Source::Memory };
         Found { entry: confirmed.or(copy), source, stamp: Some(reading.stamp) }
     }
 
     /// Decodes what a read found, and copies it into memory.
-    fn promote(&self, record: Record, start: Start) -> Option<Arc<Entry>> {
+    fn promote(&self, record: Record, validity: Validity, start: Start) -> Option<Arc<Entry>> {
         let Record { mut meta, tokens, payload } = record;
         // A codec that panics on these bytes would fail every request until they expire.
         let (value, size) = catch_unwind(AssertUnwindSafe(|| (self.decode)(&payload))).ok()??;
@@ -191,7 +235,10 @@ impl Pipeline {
         meta.loaded_at = meta.loaded_at.min(self.now());
         let entry = Entry::new(self.key.clone(), value, size, meta, start, &self.parts.config);
         let _ = entry.tokens().set(tokens);
-        if !self.parts.ledger.has_purged(&entry) {
+        if matches!(validity, Validity::Expired(time) if !entry.expire(time)) {
+            return None;
+        }
+        if self.parts.ledger.admit(&entry) {
             // A load here may have ended during the read, and not be in Redis yet.
             self.parts.memory.insert(&entry, |resident| resident.meta().loaded_at < start.time);
         }
@@ -210,11 +257,17 @@ impl Pipeline {
     }
 
     /// Runs the flight in a task of its own, which outlives a leader who hangs up.
-    async fn lead<L: Load>(&self, flight: Flight<Landing>, load: L, found: &Found) -> Led<L> {
+    async fn lead<L: Load>(
+        &self,
+        flight: Flight<Landing>,
+        load: L,
+        found: &Found,
+        need: SlotNeed,
+    ) -> Led<L> {
         let (leader, led) = oneshot::channel();
         let span = info_span!("levee.load", layer = self.meter.name(), key = ?self.key);
         let (this, found) = (self.clone(), found.clone());
-        let task = async move { this.run_flight(flight, load, found, Some(leader)).await };
+        let task = async move { this.run_flight(flight, load, found, need, Some(leader)).await };
         self.parts.tasks.spawn(Scope::current().carry(task).instrument(span.or_current()));
         let stopped = || Err(Box::new("the runtime stopped during a load") as _);
         led.await.unwrap_or_else(|_| Ok(OwnReply { reply: stopped(), failed: true }))
@@ -227,12 +280,13 @@ impl Pipeline {
         flight: Flight<Landing>,
         load: L,
         found: Found,
+        need: SlotNeed,
         leader: Option<oneshot::Sender<Led<L>>>,
     ) {
         let Parts { lifecycle, slots, ledger, config, .. } = &*self.parts;
         let audience = if leader.is_some() { Audience::Flight } else { Audience::Refresh };
         let mut leader = leader.unwrap_or_else(|| oneshot::channel().0);
-        let turn = self.take_turn(&found, audience, self.is_nested(&load));
+        let turn = self.take_turn(&found, need);
         let (permit, slot) = match lifecycle.unless_abandoned(turn).await {
             Some(Ok(turn)) => turn,
             Some(Err(landing)) => return drop(leader.send(Err((load, flight.land(landing))))),
@@ -262,18 +316,22 @@ impl Pipeline {
         let Some((reply, verdict)) = ended else { return };
         drop(slot);
 
+        let changes_redis = permit.is_some() && !reply.failed;
         let (landing, store) = self.keep(verdict, start, self.now(), permit);
         if matches!(flight.land(landing), Some(Ok((entry, _))) if ledger.has_purged(&entry)) {
             self.meter.count(Event::Invalidated);
         }
         drop(leader.send(Ok(reply)));
         self.store(store).await;
+        if changes_redis {
+            self.announce_if_early(&found, start);
+        }
     }
 
     // The lease, then the slot.
 
     /// Waits for the flight's turn to load. The error is how it lands without a load.
-    async fn take_turn(&self, found: &Found, audience: Audience, is_nested: bool) -> Turn {
+    async fn take_turn(&self, found: &Found, need: SlotNeed) -> Turn {
         // Another flight may have landed between this request's read and its joining.
         let seen_id = found.entry.as_ref().map(|entry| entry.meta().id);
         let newer = self.copy().filter(|copy| Some(copy.meta().id) != seen_id);
@@ -283,12 +341,12 @@ impl Pipeline {
 
         let lease = timeout(self.parts.config.load_timeout, self.take_lease(found.stamp.clone()));
         let permit = lease.await.map_err(|_| Some(Err(Refusal::TimedOut)))??;
-        let slot = match audience {
-            // A refresh takes only a free slot. Requests that joined it start again, and may wait.
-            Audience::Refresh => Some(self.parts.slots.take(Duration::ZERO).await.ok_or(None)?),
-            _ => self.take_slot(is_nested).await.map_err(|refusal| Some(Err(refusal)))?,
-        };
-        Ok((permit, slot))
+        match self.parts.slots.take(need, self.parts.config.origin_wait).await {
+            Ok(slot) => Ok((permit, slot)),
+            Err(refusal) if need == SlotNeed::Wait => Err(Some(Err(refusal))),
+            // This load would not wait for a slot. Requests that joined it start again, and may.
+            Err(_) => Err(None),
+        }
     }
 
     /// Takes the lease, or waits until its holder's load settles the matter. If Redis fails, the
@@ -325,20 +383,15 @@ impl Pipeline {
     }
 
     fn permit_without_lease(&self, fence: Fence) -> Option<WritePermit> {
-        Some(WritePermit::without_lease(self.parts.purges.usable_session()?, fence))
+        self.parts.purges.usable_session().map(|_| WritePermit::without_lease(fence))
     }
 
-    /// Waits for the origin slot of a load that has a caller. A nested load needs none.
-    async fn take_slot(&self, is_nested: bool) -> Result<Option<Slot>, Refusal> {
-        if is_nested {
-            return Ok(None);
+    fn slot_need(&self, load: &impl Load, has_copy: bool) -> SlotNeed {
+        match (load.is_nested() || Scope::has_slot(&self.parts.slots), has_copy) {
+            (true, _) => SlotNeed::Nested,
+            (false, true) => SlotNeed::Reload,
+            (false, false) => SlotNeed::Wait,
         }
-        let slot = self.parts.slots.take(self.parts.config.origin_wait).await;
-        slot.map(Some).ok_or(Refusal::Overloaded)
-    }
-
-    fn is_nested(&self, load: &impl Load) -> bool {
-        load.is_nested() || Scope::has_slot(&self.parts.slots)
     }
 
     // The load.
@@ -367,16 +420,26 @@ impl Pipeline {
         let permit = self.permit_without_lease(Fence::Unchanged(seen));
         let (reply, verdict) = self.run_load(load, Audience::Alone, found).await;
         if let (_, store @ Some(_)) = self.keep(verdict, start, self.now(), permit) {
-            let this = self.clone();
-            self.parts.tasks.spawn(async move { _ = this.store(store).await }.in_current_span());
+            let (this, found) = (self.clone(), found.clone());
+            let task = async move {
+                if this.store(store).await {
+                    this.announce_if_early(&found, start);
+                }
+            };
+            self.parts.tasks.spawn(task.in_current_span());
         }
         self.own_answer(reply, found)
     }
 
     /// Loads for a waiter whom the flight's failure does not suit. The origin is in trouble, so
     /// this takes a slot.
-    async fn load_after_failure<L: Load>(&self, load: L, found: &Found) -> Answer<L> {
-        match self.take_slot(self.is_nested(&load)).await {
+    async fn load_after_failure<L: Load>(
+        &self,
+        load: L,
+        found: &Found,
+        need: SlotNeed,
+    ) -> Answer<L> {
+        match self.parts.slots.take(need, self.parts.config.origin_wait).await {
             Ok(_slot) => {
                 Scope::enter(&self.parts.slots, &self.key, self.load_alone(load, found)).await
             }
@@ -392,7 +455,7 @@ impl Pipeline {
         let (landing, outcome, store) = match verdict {
             Verdict::Store(fill) => {
                 let (entry, encode) = make_entry(&self.key, *fill, start, end, config);
-                if !ledger.has_purged(&entry) {
+                if ledger.admit(&entry) {
                     memory.insert(&entry, |_| true);
                 }
                 if entry.meta().lifetime.is_reusable() {
@@ -472,18 +535,38 @@ impl Pipeline {
     /// that ends the entry. One that removed it earlier has announced itself earlier still, so
     /// catching up with the counter brings it into the ledger.
     async fn write(&self, entry: &Entry, encode: Encode, permit: &WritePermit) -> Option<bool> {
-        let (Parts { purges, ledger, .. }, session) = (&*self.parts, permit.session());
+        let Parts { purges, ledger, .. } = &*self.parts;
+        let session = purges.usable_session()?;
         let tokens = session.take_tokens(entry).await.ok()?;
-        purges.catch_up(session).await.ok()?;
-        if purges.bus().is_purging(&entry.meta().tags) || ledger.has_purged(entry) {
+        purges.catch_up(&session).await.ok()?;
+        let is_overtaken = ledger.has_purged(entry) || entry.is_expired_early();
+        if is_overtaken || purges.bus().is_purging(&entry.meta().tags) {
             return None;
         }
         session.write(entry, tokens, encode, permit.fence()).await.ok()
     }
 
-    /// Stores a value that no load has made. Returns whether the fleet has it.
+    /// Other instances keep their copies until a refresh is due. So they are told of a load that
+    /// has replaced or retired the entry before that.
+    fn announce_if_early(&self, found: &Found, start: Start) {
+        if found
+            .entry
+            .as_ref()
+            .is_some_and(|old| !old.is_near_its_end(start.time, &self.parts.config))
+        {
+            drop(self.parts.purges.submit(vec![self.key.own_tag()], PurgeKind::Supersede, false));
+        }
+    }
+
+    /// Stores a value that no load has made, unless a purge has come since the call began. Returns
+    /// whether the fleet has it.
     pub async fn set(&self, verdict: Verdict) -> bool {
         let (start, permit) = (self.start(), self.permit_without_lease(Fence::None));
+        let named = if let Verdict::Store(fill) = &verdict { &fill.tags[..] } else { &[] };
+        let tags = [&self.key.implicit_tags(), named].concat();
+        if self.parts.ledger.has_any_since(&tags, self.arrival.position) {
+            return false;
+        }
         let (_, store) = self.keep(verdict, start, self.now(), permit);
         self.store(store).await || !self.parts.link.is_configured()
     }
@@ -492,9 +575,24 @@ impl Pipeline {
 
     /// `entry` as a hit, if this request may have it.
     fn hit(&self, entry: Option<&Arc<Entry>>, source: Source) -> Option<Hit> {
-        let (entry, now) = (entry?, self.now());
-        let is_purged = self.parts.ledger.had_purged(entry, self.arrived);
-        Some(Hit::new(entry.clone(), source, may_serve(entry, source, is_purged, now)?, now))
+        let (entry, trust, now) = (entry?, self.trust(), self.now());
+        let freshness =
+            may_serve(entry, source, self.is_purged(entry), trust, (self.arrival.time, now))?;
+        Some(Hit::new(entry.clone(), source, freshness, now))
+    }
+
+    fn is_purged(&self, entry: &Entry) -> bool {
+        // An instance that was not confirmed may hear only now of purges that had returned before
+        // the request came. They cannot concern a load or a read that began after that.
+        if self.was_confirmed || self.arrival.time <= entry.known_at() {
+            self.parts.ledger.had_purged(entry, self.arrival.position)
+        } else {
+            self.parts.ledger.has_purged(entry)
+        }
+    }
+
+    fn trust(&self) -> Trust {
+        Trust { has_failed: self.redis_has_failed, ..self.parts.link.trust() }
     }
 
     /// Like [`hit`](Self::hit), but a purge since the request's arrival counts too.
@@ -509,7 +607,7 @@ impl Pipeline {
         }
         if hit.source() != Source::Flight
             && load.can_refresh()
-            && let Some(claim) = hit.claim(&self.parts.config)
+            && let Some(claim) = hit.claim(self.trust(), &self.parts.config)
         {
             self.clone().refresh(claim, load);
         }
@@ -518,15 +616,24 @@ impl Pipeline {
 
     /// The answer to the request that loaded. A panic reaches it as it would without a cache.
     fn own_answer<L: Load>(&self, own: OwnReply<L>, found: &Found) -> Answer<L> {
-        match self.hit_now(found.entry.as_ref().filter(|_| own.failed), Source::StandIn) {
+        match own.failed.then(|| self.stand_in(found)).flatten() {
             Some(stand_in) => Answer::Hit(stand_in),
             None => Answer::Own(own.reply.unwrap_or_else(|panic| resume_unwind(panic))),
         }
     }
 
     fn refuse<L: Load>(&self, refusal: Refusal, found: &Found) -> Answer<L> {
-        let stand_in = self.hit_now(found.entry.as_ref(), Source::StandIn);
-        stand_in.map_or(Answer::Refused(refusal), Answer::Hit)
+        self.stand_in(found).map_or(Answer::Refused(refusal), Answer::Hit)
+    }
+
+    /// The entry that may take the place of a load which gave nothing.
+    fn stand_in(&self, found: &Found) -> Option<Hit> {
+        let entry = found.entry.as_ref();
+        // A copy that was not confirmed when the request came may have been since.
+        let if_unconfirmed = |source| self.hit_now(entry.filter(|_| !self.was_confirmed), source);
+        let within_ttl =
+            || if_unconfirmed(Source::Memory).or_else(|| if_unconfirmed(Source::Outage));
+        self.hit_now(entry, Source::StandIn).or_else(within_ttl)
     }
 
     // The refresh: the same way in the background, with the load of a request that hit.
@@ -547,20 +654,26 @@ impl Pipeline {
         parts.tasks.spawn(task.instrument(span.or_current()));
     }
 
-    /// Returns whether Redis has renewed the claimed entry. Otherwise the claim is given back,
+    /// Returns whether Redis has confirmed the claimed entry. Otherwise the claim is given back,
     /// which does no harm if another entry has taken its place.
     async fn keep_alive<L: Load>(&self, claim: &RefreshClaim, load: L) -> bool {
         let mut found = self.read_redis(Some(claim.entry().clone())).await;
         let in_redis = found.entry.as_ref().filter(|_| found.source == Source::Redis);
         if self.hit(in_redis, Source::Redis).is_some_and(|hit| !hit.is_stale()) {
             let is_same = in_redis.is_some_and(|entry| entry.meta().id == claim.entry().meta().id);
-            if !is_same || claim.upkeep() == Upkeep::Renew {
+            if !is_same || claim.upkeep() != Upkeep::Refresh {
                 return is_same;
             }
         }
+        let need = match claim.upkeep() {
+            // The heartbeat decides when copies can no longer be trusted.
+            Upkeep::Visit if found.stamp.is_none() => return false,
+            Upkeep::Reload => SlotNeed::Reload,
+            Upkeep::Visit | Upkeep::Refresh => SlotNeed::IfFree,
+        };
         if let Role::Leader(flight) = self.parts.loads.join(&self.key) {
             found.entry.take_if(|entry| !load.accepts(&**entry.value()));
-            Box::pin(self.run_flight(flight, load, found, None)).await;
+            Box::pin(self.run_flight(flight, load, found, need, None)).await;
         }
         false
     }

@@ -73,8 +73,8 @@ pub use tower_levee_core::RedisTls;
 pub use tower_levee_core::Settings;
 pub use tower_levee_core::{
     BoxError, BuildError, Cache, CacheBuilder, CachePolicy, Cached, Clock, Codec, Connection,
-    Health, InvalidateError, LayerStats, LoadError, MAX_TAG_LEN, MAX_TAGS, MessagePack, SetError,
-    Stats, TypedCache, fred,
+    Health, InvalidateError, LayerStats, LoadError, MAX_TAG_LEN, MAX_TAGS, Member, MessagePack,
+    SetError, Stats, TypedCache, fred,
 };
 
 #[cfg(feature = "grpc")]

@@ -67,7 +67,8 @@ impl CacheBuilder {
         self
     }
 
-    /// How often the instance checks that it hears the bus. 500 ms.
+    /// How often the instance renews its membership of the fleet, which confirms its copies. 500 ms,
+    /// and at most a third of the memory TTL.
     pub fn heartbeat(mut self, interval: Duration) -> Self {
         self.config.heartbeat = interval;
         self
@@ -86,8 +87,9 @@ impl CacheBuilder {
         self
     }
 
-    /// How long a copy in memory is served before Redis has to confirm it, which bounds how far
-    /// an instance that is cut off falls behind. 3 s with Redis, and the entry's life without.
+    /// The longest that copies in memory are served without word from Redis. It bounds how far an
+    /// instance that is cut off falls behind, and how long a frozen one can hold up a purge. 3 s
+    /// with Redis, and the entry's life without.
     pub fn memory_ttl(mut self, ttl: Duration) -> Self {
         self.config.memory_ttl = Some(ttl);
         self
@@ -157,6 +159,7 @@ impl CacheBuilder {
         let half_capacity = usize::try_from(config.memory_capacity / 2).unwrap_or(usize::MAX);
         config.max_entry_size =
             self.max_entry_size.unwrap_or(config.max_entry_size.min(half_capacity));
+        config.has_redis = has_redis;
         if has_redis {
             config.memory_ttl.get_or_insert(Config::MEMORY_TTL_WITH_REDIS);
         }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::typed::{self, ValueName};
 use super::{CacheBuilder, CachePolicy, Cached, InvalidateError, LoadError, SetError, TypedCache};
 use crate::instance::{self, Instance, Parts};
-use crate::model::Tag;
+use crate::model::{PurgeKind, Tag};
 use crate::telemetry::{Health, Stats};
 
 /// The name under which the cache's own `get_or_load` keeps and counts its values.
@@ -36,7 +36,11 @@ const VALUES: &str = "values";
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Cache(Arc<Instance>);
+pub struct Cache {
+    instance: Arc<Instance>,
+    /// Whether invalidations through this handle wait for the other instances.
+    wants_acks: bool,
+}
 
 impl Cache {
     /// Starts to build an instance. All instances with the same `namespace` and Redis are one
@@ -49,16 +53,16 @@ impl Cache {
         if tokio::runtime::Handle::try_current().is_ok() {
             instance.start();
         }
-        Self(Arc::new(instance))
+        Self { instance: Arc::new(instance), wants_acks: true }
     }
 
     pub(crate) fn instance(&self) -> &Arc<Instance> {
-        &self.0
+        &self.instance
     }
 
     #[inline]
     pub(crate) fn parts(&self) -> &Arc<Parts> {
-        self.0.parts()
+        self.instance.parts()
     }
 
     /// The value under `key`, which `load` makes once for the whole fleet if there is none.
@@ -174,14 +178,16 @@ impl Cache {
 
     /// Invalidates every entry with this tag, in the whole fleet.
     ///
-    /// Once this returns `Ok`, nothing loaded before the call is served again from Redis or by
-    /// this instance, and other instances follow in milliseconds. Call it after the write has
-    /// committed. It takes effect even if the future is dropped after its first poll.
+    /// Once this returns `Ok`, no instance that is connected to Redis serves what was loaded before
+    /// the call. One that has lost Redis follows within its memory TTL, apart from answers marked
+    /// stale. Call it after the write has committed. It takes effect even if the future is dropped
+    /// after its first poll.
     ///
     /// # Errors
     ///
     /// If Redis cannot be reached, the invalidation holds on this instance and is queued. It is
-    /// sent before this instance reads Redis again.
+    /// sent before this instance reads Redis again. If an instance has not acknowledged it after
+    /// 5 s, the error says so.
     pub async fn invalidate_tag(&self, tag: impl AsRef<str>) -> Result<(), InvalidateError> {
         self.invalidate_tags([tag]).await
     }
@@ -191,15 +197,31 @@ impl Cache {
         &self,
         tags: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), InvalidateError> {
-        let tags = tags.into_iter().map(|tag| Tag::named(tag.as_ref())).collect();
-        self.0.purge(tags).await
+        self.purge(named(tags), PurgeKind::Remove).await
+    }
+
+    /// A soft purge: ends the freshness of every entry with this tag, and starts its stale windows.
+    ///
+    /// Under `stale_while_revalidate`, the next request gets the old entry, marked stale, and starts
+    /// its refresh. An entry without a window is gone, as after
+    /// [`invalidate_tag`](Self::invalidate_tag), whose promise and errors this shares.
+    pub async fn expire_tag(&self, tag: impl AsRef<str>) -> Result<(), InvalidateError> {
+        self.expire_tags([tag]).await
+    }
+
+    /// Like [`expire_tag`](Self::expire_tag), for several tags in one announcement.
+    pub async fn expire_tags(
+        &self,
+        tags: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<(), InvalidateError> {
+        self.purge(named(tags), PurgeKind::Expire(self.parts().config.clock.now())).await
     }
 
     /// Like [`invalidate_tag`](Self::invalidate_tag), for every host, query and variant of an HTTP
     /// path, or every call of a gRPC method. Percent-encoding does not matter. A path is not a
     /// prefix: `/products` leaves `/products/1` alone.
     pub async fn invalidate_path(&self, path: impl AsRef<str>) -> Result<(), InvalidateError> {
-        self.0.purge(vec![Tag::path(path.as_ref())]).await
+        self.purge(vec![Tag::path(path.as_ref())], PurgeKind::Remove).await
     }
 
     /// Like [`invalidate_tag`](Self::invalidate_tag), for the values of every type that
@@ -215,19 +237,34 @@ impl Cache {
         name: &str,
         key: impl AsRef<str>,
     ) -> Result<(), InvalidateError> {
-        self.0.purge(vec![Tag::key(name, key.as_ref())]).await
+        self.purge(vec![Tag::key(name, key.as_ref())], PurgeKind::Remove).await
     }
 
     /// Like [`invalidate_tag`](Self::invalidate_tag), for the whole namespace. The entries keep
     /// their memory in Redis until they expire.
     pub async fn clear(&self) -> Result<(), InvalidateError> {
-        self.0.purge(vec![Tag::NAMESPACE]).await
+        self.purge(vec![Tag::NAMESPACE], PurgeKind::Remove).await
+    }
+
+    /// A handle to the same instance whose invalidations return as soon as Redis has them. The other
+    /// instances follow in milliseconds. Layers that are built from it do the same for their writes.
+    #[must_use]
+    pub fn without_waiting(&self) -> Self {
+        Self { wants_acks: false, ..self.clone() }
+    }
+
+    pub(crate) fn purge(
+        &self,
+        tags: Vec<Tag>,
+        kind: PurgeKind,
+    ) -> impl Future<Output = Result<(), InvalidateError>> + use<> {
+        self.instance.purge(tags, kind, self.wants_acks)
     }
 
     /// Waits until the instance is connected to Redis, however long that takes. It returns at once
     /// without Redis or after [`shutdown`](Self::shutdown). Requests never need this.
     pub async fn ready(&self) {
-        self.0.start();
+        self.instance.start();
         self.parts().link.ready().await;
     }
 
@@ -236,6 +273,7 @@ impl Cache {
     pub async fn settle(&self) {
         self.parts().tasks.idle().await;
         self.parts().leases.idle().await;
+        self.parts().link.settle().await;
     }
 
     /// Leaves the fleet within `deadline`: lets loads finish and store, releases the leases of
@@ -247,10 +285,11 @@ impl Cache {
     ///
     /// Invalidations were still queued at the deadline, and are lost to the fleet.
     pub async fn shutdown(&self, deadline: Duration) -> Result<(), InvalidateError> {
-        self.0.shutdown(deadline).await
+        self.instance.shutdown(deadline).await
     }
 
-    /// The state of the connection, the breaker, the bus and the queue of invalidations.
+    /// The state of the connection, the breaker, the bus and the queue of invalidations, and
+    /// the members of the fleet.
     pub fn health(&self) -> Health {
         instance::health(self.parts())
     }
@@ -265,6 +304,10 @@ impl Cache {
     pub fn publish_metrics(&self) {
         instance::publish_metrics(self.parts());
     }
+}
+
+fn named(tags: impl IntoIterator<Item: AsRef<str>>) -> Vec<Tag> {
+    tags.into_iter().map(|tag| Tag::named(tag.as_ref())).collect()
 }
 
 impl fmt::Debug for Cache {

@@ -31,30 +31,40 @@ impl fmt::Display for BuildError {
 
 impl Error for BuildError {}
 
-/// An invalidation that holds on this instance but has not reached Redis.
+/// An invalidation that holds on this instance, but is not known to hold on all.
 #[derive(Clone, Debug)]
-pub struct InvalidateError {
-    queued: bool,
+pub struct InvalidateError(Kind);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Kind {
+    Queued,
+    ShutDown,
+    Unacknowledged,
 }
 
 impl InvalidateError {
-    pub(crate) fn new(queued: bool) -> Self {
-        Self { queued }
+    pub(crate) const QUEUED: Self = Self(Kind::Queued);
+    pub(crate) const SHUT_DOWN: Self = Self(Kind::ShutDown);
+    pub(crate) const UNACKNOWLEDGED: Self = Self(Kind::Unacknowledged);
+
+    /// Whether Redis could not be reached, and this instance will send it when Redis is back.
+    pub fn is_queued(&self) -> bool {
+        self.0 == Kind::Queued
     }
 
-    /// Whether this instance will send it when Redis is back. Only a cache that has been shut
-    /// down will not.
-    pub fn is_queued(&self) -> bool {
-        self.queued
+    /// Whether Redis has it, but an instance had not acknowledged it after 5 s. That instance
+    /// follows within its memory TTL.
+    pub fn is_unacknowledged(&self) -> bool {
+        self.0 == Kind::Unacknowledged
     }
 }
 
 impl fmt::Display for InvalidateError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.queued {
-            "Redis is unreachable: the invalidation holds on this instance and is queued for the fleet"
-        } else {
-            "the cache was shut down before the invalidation reached Redis"
+        f.write_str(match self.0 {
+            Kind::Queued => "Redis is unreachable: the invalidation holds on this instance and is queued for the fleet",
+            Kind::ShutDown => "the cache was shut down before the invalidation reached Redis",
+            Kind::Unacknowledged => "Redis has the invalidation, but not every instance acknowledged it within 5 s",
         })
     }
 }

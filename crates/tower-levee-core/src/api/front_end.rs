@@ -12,8 +12,8 @@ pub use crate::load::{
     Answer, Audience, Decode, Encode, FetchMode, Fill, Hit, Load, LoadContext, Refusal, Verdict,
 };
 pub use crate::memory::{MemoryEntry, RefreshClaim};
-use crate::model::jittered;
 pub use crate::model::{AnyValue, Key, KeyBuf, Lifetime, Source, Tag};
+use crate::model::{PurgeKind, jittered};
 use crate::pipeline::{Pipeline, visit_memory};
 pub use crate::runtime::Time;
 use crate::runtime::ToEnd;
@@ -72,7 +72,7 @@ impl FrontEnd {
         &self,
         tags: Vec<Tag>,
     ) -> impl Future<Output = Result<(), InvalidateError>> + Send + use<> {
-        self.cache.instance().purge(tags)
+        self.cache.purge(tags, PurgeKind::Remove)
     }
 
     /// Runs `write`. If the future is dropped half way, `write` goes on for up to the load timeout.

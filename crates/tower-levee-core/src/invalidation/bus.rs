@@ -1,80 +1,206 @@
-//! The numbered announcements of a fleet, and noticing when one was missed.
+//! The numbered announcements of a fleet: applying them in order, and making up for missed ones.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::in_progress::PurgesInProgress;
+use super::journal::Journal;
 use super::ledger::Ledger;
+use super::owed_acks::OwedAcks;
 use crate::config::Config;
-use crate::model::Tag;
-use crate::remote::{Announcement, Position};
+use crate::model::{PurgeKind, Tag};
+use crate::remote::{Announcement, Fault, MemberId, Position, Session};
 use crate::telemetry::{Counter, contain_panic};
 
-/// Whether Redis still has all the purges that this instance has heard of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum History {
-    Kept,
-    /// A failover, or a restart from a snapshot, has undone some.
-    Lost,
-}
+/// An announcement that the counter shows is usually on its way. After this long the log is read.
+const PATIENCE: Duration = Duration::from_millis(20);
+
+/// How much of the log is searched for purges that are between their two announcements.
+const RECENT: u64 = 128;
 
 pub(crate) struct Bus {
     /// Every announcement up to here is in the ledger, by its tags or as a gap.
     heard: watch::Sender<Option<Position>>,
-    /// This instance numbers its batches of purges from here. It is random, so others' are far away.
-    first_batch: u64,
-    /// How many of those batches Redis has carried out.
-    completed_batches: AtomicU64,
+    /// This instance numbers its batches of purges from its id, so others' are far away.
+    id: MemberId,
+    batches: AtomicU64,
+    journal: Mutex<Journal>,
     in_progress: PurgesInProgress,
+    owed_acks: OwedAcks,
     ledger: Arc<Ledger>,
     config: Arc<Config>,
 }
 
 impl Bus {
-    pub fn new(ledger: Arc<Ledger>, config: Arc<Config>) -> Self {
+    pub fn new(id: MemberId, ledger: Arc<Ledger>, config: Arc<Config>) -> Self {
         Self {
             heard: watch::Sender::new(None),
-            first_batch: config.random.draw(),
-            completed_batches: AtomicU64::new(0),
+            id,
+            batches: AtomicU64::new(0),
+            journal: Mutex::default(),
             in_progress: PurgesInProgress::default(),
+            owed_acks: OwedAcks::default(),
             ledger,
             config,
         }
     }
 
-    /// The number of the batch that this instance is sending.
-    pub fn current_batch(&self) -> u64 {
-        self.first_batch.wrapping_add(self.completed_batches.load(SeqCst))
-    }
-
-    /// Redis has carried out the current batch. Until now a read could still find the old entries
-    /// there, so the tags go into the ledger once more.
-    pub fn complete_batch(&self, tags: &[Tag]) {
-        self.ledger.record(tags);
-        self.completed_batches.fetch_add(1, SeqCst);
+    /// The number for a new batch of this instance's purges.
+    pub fn next_batch(&self) -> u64 {
+        self.id.wrapping_add(self.batches.fetch_add(1, SeqCst))
     }
 
     pub fn heard(&self) -> Option<Position> {
         *self.heard.borrow()
     }
 
-    pub fn hear(&self, position: Position, announcement: &Announcement) {
-        self.heard.send_modify(|heard| {
-            // Recording our own completed batch again would end the loads that began after it.
-            let own_index = announcement.batch.wrapping_sub(self.first_batch);
-            let is_recorded = own_index < self.completed_batches.load(SeqCst);
-            if !heard.is_some_and(|heard| position.follows(heard)) {
-                self.note_gap();
-            } else if !is_recorded {
-                self.ledger.record(&announcement.tags);
+    pub fn has_heard(&self, position: Position) -> bool {
+        self.heard().is_some_and(|heard| heard.has_reached(position))
+    }
+
+    /// Applies an announcement, unless it has been applied already. Returns false, and does
+    /// nothing, if earlier ones are missing.
+    pub fn hear(&self, position: Position, announcement: &Announcement) -> bool {
+        let mut is_in_turn = true;
+        self.heard.send_if_modified(|heard| {
+            let mut journal = self.journal();
+            // A number that comes twice with two batches means that the counter has gone back.
+            let is_reused =
+                || journal.batch_at(position).is_some_and(|it| it != announcement.batch);
+            match heard.filter(|heard| heard.epoch == position.epoch) {
+                Some(heard) if position.follows(heard) => {}
+                Some(heard) if position.number > heard.number => {
+                    is_in_turn = false;
+                    return false;
+                }
+                Some(_) if !is_reused() => return false,
+                _ => {
+                    self.note_gap();
+                    let number = position.number.saturating_sub(1);
+                    journal.restart_at(Position { number, ..position });
+                }
             }
-            let now = self.config.clock.unmoved();
-            self.in_progress.note(announcement, now, self.config.purge_timeout());
+            self.apply(position, announcement, &mut journal);
             *heard = Some(position);
+            true
         });
+        // Only now, because the acknowledgement will say what has been heard.
+        if let Some(asker) = announcement.reply_to.filter(|&asker| is_in_turn && asker != self.id) {
+            self.owed_acks.add(asker);
+        }
+        is_in_turn
+    }
+
+    fn apply(&self, position: Position, announcement: &Announcement, journal: &mut Journal) {
+        let now = self.config.clock.unmoved();
+        let is_own = announcement.batch.wrapping_sub(self.id) < self.batches.load(SeqCst);
+        // Our own purges count again, since a read may have found the old entries until now. But
+        // the entry that supersedes the others is the one that we hold.
+        if !(is_own && announcement.kind == PurgeKind::Supersede) {
+            self.ledger.record(&announcement.tags, announcement.kind);
+        }
+        self.in_progress.note(announcement, now, self.config.purge_timeout());
+        journal.push(position, announcement, is_own.then_some(now));
+    }
+
+    /// Returns once the ledger covers every announcement up to `counter`. What the subscription
+    /// does not bring is read from the log, and what the log lacks is a gap.
+    pub async fn catch_up(&self, session: &Session, counter: Position) -> Result<(), Fault> {
+        self.wait_for(counter, PATIENCE).await;
+        self.read_log(session, counter).await?;
+        // Announcements of the first release are not in the log, but may still arrive.
+        self.wait_for(counter, self.config.redis_timeout).await;
+        self.skip_to(session, counter).await
+    }
+
+    /// Like [`catch_up`](Self::catch_up), when the subscription is known to be past `counter`.
+    pub async fn fill_in(&self, session: &Session, counter: Position) -> Result<(), Fault> {
+        self.read_log(session, counter).await?;
+        self.skip_to(session, counter).await
+    }
+
+    /// What has been heard, if that is earlier in the same epoch as `counter`.
+    fn behind(&self, counter: Position) -> Option<Position> {
+        self.heard().filter(|heard| heard.epoch == counter.epoch && heard.number < counter.number)
+    }
+
+    async fn wait_for(&self, counter: Position, patience: Duration) {
+        if self.behind(counter).is_some() {
+            let mut heard = self.heard.subscribe();
+            let has_arrived =
+                |heard: &Option<Position>| heard.is_some_and(|it| it.has_reached(counter));
+            let _ = timeout(patience, heard.wait_for(has_arrived)).await;
+        }
+    }
+
+    async fn read_log(&self, session: &Session, counter: Position) -> Result<(), Fault> {
+        while let Some(heard) = self.behind(counter) {
+            for (position, announcement) in session.log_after(heard).await? {
+                self.hear(position, &announcement);
+            }
+            if self.heard() == Some(heard) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn skip_to(&self, session: &Session, counter: Position) -> Result<(), Fault> {
+        if !self.has_heard(counter) {
+            self.note_purges_in_progress(session, counter).await?;
+        }
+        self.heard.send_if_modified(|heard| {
+            let is_behind = !heard.is_some_and(|heard| heard.has_reached(counter));
+            if is_behind {
+                self.restart(heard, counter, true);
+            }
+            is_behind
+        });
+        Ok(())
+    }
+
+    /// On a cluster, the announcements that are skipped may include the first of a purge's two.
+    async fn note_purges_in_progress(
+        &self,
+        session: &Session,
+        counter: Position,
+    ) -> Result<(), Fault> {
+        if session.is_sharded() {
+            let from = Position { number: counter.number.saturating_sub(RECENT), ..counter };
+            let recent = session.log_after(from).await?;
+            let (now, timeout) = (self.config.clock.unmoved(), self.config.purge_timeout());
+            recent.iter().for_each(|(_, purge)| self.in_progress.note(purge, now, timeout));
+        }
+        Ok(())
+    }
+
+    /// Goes on from `position`, whatever was heard before. With `is_gap`, memory is dropped.
+    pub fn restart_at(&self, position: Position, is_gap: bool) {
+        self.heard.send_modify(|heard| self.restart(heard, position, is_gap));
+    }
+
+    fn restart(&self, heard: &mut Option<Position>, position: Position, is_gap: bool) {
+        match heard {
+            // Entries loaded before the first subscription may have missed a purge, so drop them.
+            None => self.ledger.record(&[Tag::NAMESPACE], PurgeKind::Overwrite),
+            Some(_) if is_gap => self.note_gap(),
+            Some(_) => {}
+        }
+        self.journal().restart_at(position);
+        *heard = Some(position);
+    }
+
+    /// Announcements are lost, and any tag may be among them. So all of memory and all work in
+    /// flight counts as purged.
+    fn note_gap(&self) {
+        self.ledger.record(&[Tag::NAMESPACE], PurgeKind::Remove);
+        self.config.telemetry.add(Counter::Gaps, 1);
+        contain_panic(|| tracing::debug!("a gap on the bus drops this instance's memory"));
     }
 
     /// Whether a purge of one of `tags` is between its two announcements.
@@ -82,58 +208,17 @@ impl Bus {
         self.in_progress.has_any(tags, self.config.clock.unmoved())
     }
 
-    /// Takes up the bus at `position` on a new connection.
-    pub fn resume(&self, position: Position) -> History {
-        let Some(before) = self.heard() else {
-            // Entries loaded before the first subscription may have missed a purge, so drop them.
-            self.ledger.record(&[Tag::NAMESPACE]);
-            self.heard.send_replace(Some(position));
-            return History::Kept;
-        };
-        self.skip_to(position);
-        if position.has_reached(before) { History::Kept } else { History::Lost }
+    pub(super) fn journal(&self) -> MutexGuard<'_, Journal> {
+        self.journal.lock()
     }
 
-    /// Returns once the ledger covers every announcement up to `counter`. `before` is what
-    /// [`heard`](Self::heard) gave before the counter was read.
-    pub async fn catch_up(&self, before: Option<Position>, counter: Position) -> History {
-        let same_epoch = before.filter(|before| before.epoch == counter.epoch);
-        if same_epoch.is_some_and(|before| !counter.has_reached(before)) {
-            self.skip_to(counter);
-            return History::Lost;
-        }
-        let arrived =
-            |heard: &Option<Position>| heard.is_some_and(|heard| heard.has_reached(counter));
-        if same_epoch.is_some() && !arrived(&self.heard()) {
-            let mut heard = self.heard.subscribe();
-            let _ = timeout(self.config.redis_timeout, heard.wait_for(arrived)).await;
-        }
-        if !arrived(&self.heard()) {
-            self.skip_to(counter);
-        }
-        History::Kept
-    }
-
-    /// Announcements were missed, and any tag may be among them. So all of memory and all work in
-    /// flight counts as purged.
-    pub fn note_gap(&self) {
-        self.ledger.record(&[Tag::NAMESPACE]);
-        self.config.telemetry.add(Counter::Gaps, 1);
-        contain_panic(|| tracing::debug!("a gap on the bus drops this instance's memory"));
-    }
-
-    fn skip_to(&self, position: Position) {
-        self.heard.send_modify(|heard| {
-            self.note_gap();
-            *heard = Some(position);
-        });
+    pub(super) fn owed_acks(&self) -> &OwedAcks {
+        &self.owed_acks
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     const TAG: Tag = Tag([1; 16]);
@@ -143,66 +228,55 @@ mod tests {
     }
 
     fn bus_at_five() -> Bus {
-        let config = Config { redis_timeout: Duration::ZERO, ..Config::default() };
-        let bus = Bus::new(Arc::new(Ledger::new()), Arc::new(config));
-        assert_eq!(bus.resume(at(10, 5)), History::Kept);
+        let bus = Bus::new(1000, Arc::new(Ledger::new()), Arc::default());
+        bus.restart_at(at(10, 5), false);
         bus
     }
 
-    fn purge(batch: u64) -> Announcement {
-        Announcement { batch, is_first: false, tags: vec![TAG] }
+    fn purge(batch: u64, kind: PurgeKind) -> Announcement {
+        Announcement { batch, is_first: false, kind, reply_to: None, tags: vec![TAG] }
     }
 
-    #[test]
-    fn the_next_number_ends_only_its_tags() {
-        let bus = bus_at_five();
+    /// Whether the announcement was in turn, ended its tag, and ended everything.
+    fn hear(bus: &Bus, position: Position, batch: u64) -> [bool; 3] {
         let since = bus.ledger.position();
-        bus.hear(at(10, 6), &purge(1));
-        assert!(bus.ledger.has_any_since(&[TAG], since));
-        assert!(!bus.ledger.has_any_since(&[Tag::NAMESPACE], since));
+        let is_in_turn = bus.hear(position, &purge(batch, PurgeKind::Remove));
+        let has_ended = |tag| bus.ledger.has_any_since(&[tag], since);
+        [is_in_turn, has_ended(TAG), has_ended(Tag::NAMESPACE)]
     }
 
     #[test]
-    fn an_own_announcement_counts_until_its_batch_is_complete() {
+    fn the_next_number_ends_only_its_tags_and_only_once() {
         let bus = bus_at_five();
-        let (batch, since) = (bus.current_batch(), bus.ledger.position());
-        bus.hear(at(10, 6), &purge(batch));
-        assert!(bus.ledger.has_any_since(&[TAG], since));
+        assert_eq!(hear(&bus, at(10, 6), 1), [true, true, false]);
+        assert_eq!(hear(&bus, at(10, 6), 1), [true, false, false]);
+        assert_eq!(hear(&bus, at(10, 2), 1), [true, false, false]);
+    }
 
-        bus.complete_batch(&[TAG]);
+    #[test]
+    fn a_later_number_waits_for_those_before_it() {
+        let bus = bus_at_five();
+        assert_eq!(hear(&bus, at(10, 7), 1), [false, false, false]);
+        assert_eq!(bus.heard(), Some(at(10, 5)));
+    }
+
+    #[test]
+    fn another_epoch_or_a_number_that_is_used_again_is_a_gap() {
+        let bus = bus_at_five();
+        hear(&bus, at(10, 6), 1);
+        assert_eq!(hear(&bus, at(10, 6), 2), [true, true, true]);
+        assert_eq!(hear(&bus, at(11, 7), 3), [true, true, true]);
+        assert_eq!(bus.config.telemetry.stats().gaps, 2);
+    }
+
+    #[test]
+    fn an_own_announcement_counts_unless_it_is_for_an_entry_that_we_hold() {
+        let bus = bus_at_five();
+        assert_eq!(hear(&bus, at(10, 6), bus.next_batch()), [true, true, false]);
         let since = bus.ledger.position();
-        bus.hear(at(10, 7), &purge(batch));
-        assert!(!bus.ledger.has_any_since(&[TAG], since));
-    }
-
-    #[test]
-    fn anything_but_the_next_number_is_a_gap() {
-        for position in [at(10, 7), at(10, 5), at(10, 0), at(11, 6)] {
-            let bus = bus_at_five();
-            let since = bus.ledger.position();
-            bus.hear(position, &purge(bus.current_batch()));
-            assert!(bus.ledger.has_any_since(&[Tag::NAMESPACE], since), "{position:?}");
-        }
-    }
-
-    #[tokio::test]
-    async fn a_counter_that_cannot_be_reached_is_a_gap() {
-        for (counter, history, gaps) in [
-            (at(10, 5), History::Kept, 0),
-            (at(10, 6), History::Kept, 1),
-            (at(11, 5), History::Kept, 1),
-            (at(10, 4), History::Lost, 1),
-        ] {
-            let bus = bus_at_five();
-            assert_eq!(bus.catch_up(bus.heard(), counter).await, history);
-            assert_eq!((bus.config.telemetry.stats().gaps, bus.heard()), (gaps, Some(counter)));
-        }
-    }
-
-    #[test]
-    fn a_reconnect_tells_whether_redis_lost_purges() {
-        assert_eq!(bus_at_five().resume(at(10, 9)), History::Kept);
-        assert_eq!(bus_at_five().resume(at(10, 4)), History::Lost);
-        assert_eq!(bus_at_five().resume(at(11, 9)), History::Lost);
+        bus.hear(at(10, 7), &purge(bus.next_batch(), PurgeKind::Supersede));
+        assert_eq!(bus.ledger.position(), since);
+        bus.hear(at(10, 8), &purge(1, PurgeKind::Supersede));
+        assert_eq!(bus.ledger.position(), since + 1);
     }
 }

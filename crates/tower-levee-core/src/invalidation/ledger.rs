@@ -5,18 +5,22 @@
 //! costs the same however many entries it ends, and it reaches loads in flight, whose tags nobody
 //! knows yet.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::model::{Entry, Tag};
+use crate::model::{Entry, PurgeKind, Tag};
+use crate::runtime::Time;
 
 /// Cells in the filter that spares most checks the lock.
 const CELLS: usize = 4096;
 
-/// The ledger remembers at least this many tags, and at most twice as many.
+/// The ledger remembers at least this many purges, and at most twice as many.
 const REMEMBERED: usize = 50_000;
+
+/// The most soft purges of one tag that are told apart.
+const MOST_EXPIRIES: usize = 8;
 
 pub(crate) struct Ledger {
     position: AtomicU64,
@@ -25,15 +29,35 @@ pub(crate) struct Ledger {
     exact: Mutex<Exact>,
 }
 
-/// The last position of each tag, by its fingerprint, in two generations.
 #[derive(Default)]
 struct Exact {
-    recent: HashMap<u64, u64>,
-    older: HashMap<u64, u64>,
+    recent: Generation,
+    older: Generation,
     /// No position in `older` is later than this.
     older_until: u64,
-    /// Any tag may have been invalidated as late as this.
+    /// Any tag may have been removed as late as this.
     forgotten_until: u64,
+}
+
+/// Purges by the fingerprints of their tags.
+#[derive(Default)]
+struct Generation {
+    /// The position of the last removal.
+    removed: HashMap<u64, u64>,
+    /// The position of the last purge that made way for a newer entry.
+    replaced: HashMap<u64, u64>,
+    /// The position and the time of each soft purge.
+    expired: HashMap<u64, Vec<(u64, Time)>>,
+    len: usize,
+}
+
+/// What has happened to some tags since a position.
+#[derive(Default)]
+struct Purged {
+    is_removed: bool,
+    is_replaced: bool,
+    /// The first soft purge.
+    expired_at: Option<Time>,
 }
 
 impl Ledger {
@@ -48,15 +72,26 @@ impl Ledger {
     }
 
     /// Ends everything with one of these tags whose load or read has begun.
-    pub fn record(&self, tags: &[Tag]) {
+    pub fn record(&self, tags: &[Tag], kind: PurgeKind) {
         let mut exact = self.exact.lock();
         let position = self.position() + 1;
         for &tag in tags {
-            exact.insert(tag, position);
+            exact.insert(tag.fingerprint(), kind, position);
             self.cell(tag).store(position, SeqCst);
         }
         // Last, so that whoever sees this position also sees its tags.
         self.position.store(position, SeqCst);
+    }
+
+    /// Whether a new entry may go into memory. If a purge of any kind has overtaken its load or
+    /// read, it is retired, and only the requests that came before that purge may have it.
+    pub fn admit(&self, entry: &Entry) -> bool {
+        let purged = self.since_checked(entry);
+        let is_overtaken = purged.is_removed || purged.is_replaced || purged.expired_at.is_some();
+        if is_overtaken {
+            entry.retire();
+        }
+        !is_overtaken
     }
 
     /// Whether a purge that this instance knows of has ended `entry`.
@@ -66,24 +101,45 @@ impl Ledger {
     }
 
     /// Whether `entry` is ruled out for a request that arrived at `position`. That request may
-    /// still have an entry that was purged after its arrival.
+    /// still have an entry that was purged after its arrival. A soft purge is applied to the entry.
     #[inline]
     pub fn had_purged(&self, entry: &Entry, position: u64) -> bool {
-        entry.checked().load(Relaxed) < position && self.check(entry, position)
+        entry.checked().load(SeqCst) < position && self.check(entry, position)
     }
 
     fn check(&self, entry: &Entry, position: u64) -> bool {
-        let is_purged = self.has_any_since(&entry.meta().tags, entry.checked().load(Relaxed));
-        if !is_purged {
-            entry.checked().fetch_max(position, Relaxed);
+        let Purged { is_removed, is_replaced, expired_at } = self.since_checked(entry);
+        let is_lost = |time| entry.is_retired() || !entry.expire(time);
+        if is_removed || is_replaced || expired_at.is_some_and(is_lost) {
+            return true;
         }
-        is_purged
+        entry.checked().fetch_max(position, SeqCst);
+        false
     }
 
-    /// Whether one of `tags` may have been invalidated after the position `since`.
+    /// Whether one of `tags` may have been removed or expired after the position `since`.
     pub fn has_any_since(&self, tags: &[Tag], since: u64) -> bool {
-        tags.iter()
-            .any(|&tag| self.cell(tag).load(SeqCst) > since && self.exact.lock().last(tag) > since)
+        let purged = self.since(tags.iter().copied(), since);
+        purged.is_removed || purged.expired_at.is_some()
+    }
+
+    /// Changes when the ledger is about to forget purges. An entry that is not checked before the
+    /// next change counts as purged.
+    pub fn generation(&self) -> u64 {
+        self.exact.lock().older_until
+    }
+
+    fn since_checked(&self, entry: &Entry) -> Purged {
+        let tags = entry.meta().tags.iter().copied().chain([entry.key().own_tag()]);
+        self.since(tags, entry.checked().load(SeqCst))
+    }
+
+    fn since(&self, tags: impl Iterator<Item = Tag>, since: u64) -> Purged {
+        let mut purged = Purged::default();
+        for tag in tags.filter(|&tag| self.cell(tag).load(SeqCst) > since) {
+            self.exact.lock().look_up(tag.fingerprint(), since, &mut purged);
+        }
+        purged
     }
 
     fn cell(&self, tag: Tag) -> &AtomicU64 {
@@ -92,17 +148,38 @@ impl Ledger {
 }
 
 impl Exact {
-    fn insert(&mut self, tag: Tag, position: u64) {
-        if self.recent.len() >= REMEMBERED {
+    fn insert(&mut self, tag: u64, kind: PurgeKind, position: u64) {
+        if self.recent.len >= REMEMBERED {
             self.older = std::mem::take(&mut self.recent);
             self.forgotten_until = std::mem::replace(&mut self.older_until, position);
         }
-        self.recent.insert(tag.fingerprint(), position);
+        let Generation { removed, replaced, expired, len } = &mut self.recent;
+        match kind {
+            PurgeKind::Remove => _ = removed.insert(tag, position),
+            PurgeKind::Overwrite | PurgeKind::Supersede => _ = replaced.insert(tag, position),
+            PurgeKind::Expire(time) => {
+                let expiries = expired.entry(tag).or_default();
+                if expiries.len() == MOST_EXPIRIES {
+                    // The two oldest become one, which errs towards the earlier time.
+                    let (_, oldest) = expiries.remove(0);
+                    expiries[0].1 = expiries[0].1.min(oldest);
+                }
+                expiries.push((position, time));
+            }
+        }
+        *len = removed.len() + replaced.len() + expired.len();
     }
 
-    fn last(&self, tag: Tag) -> u64 {
-        let tag = tag.fingerprint();
-        *self.recent.get(&tag).or_else(|| self.older.get(&tag)).unwrap_or(&self.forgotten_until)
+    fn look_up(&self, tag: u64, since: u64, purged: &mut Purged) {
+        let is_later = |position: Option<&u64>| position.is_some_and(|&position| position > since);
+        purged.is_removed |= self.forgotten_until > since;
+        for generation in [&self.recent, &self.older] {
+            purged.is_removed |= is_later(generation.removed.get(&tag));
+            purged.is_replaced |= is_later(generation.replaced.get(&tag));
+            let expiries = generation.expired.get(&tag).into_iter().flatten();
+            let times = expiries.filter(|(position, _)| *position > since).map(|&(_, time)| time);
+            purged.expired_at = times.chain(purged.expired_at).min();
+        }
     }
 }
 
@@ -111,14 +188,14 @@ mod tests {
     use super::*;
 
     fn record_others(ledger: &Ledger, count: usize) {
-        (1..=count as u128).for_each(|n| ledger.record(&[Tag(n.to_le_bytes())]));
+        (1..=count as u128).for_each(|n| ledger.record(&[Tag(n.to_le_bytes())], PurgeKind::Remove));
     }
 
     #[test]
     fn an_invalidation_ends_only_what_began_before_it() {
         let (ledger, tag) = (Ledger::new(), Tag::named("a"));
         let before = ledger.position();
-        ledger.record(&[tag]);
+        ledger.record(&[tag], PurgeKind::Remove);
         assert!(ledger.has_any_since(&[Tag::named("b"), tag], before));
         assert!(!ledger.has_any_since(&[tag], ledger.position()));
     }
@@ -133,10 +210,19 @@ mod tests {
     #[test]
     fn a_forgotten_invalidation_still_counts() {
         let (ledger, tag) = (Ledger::new(), Tag::named("a"));
-        ledger.record(&[tag]);
+        ledger.record(&[tag], PurgeKind::Remove);
         record_others(&ledger, 3 * REMEMBERED);
         assert!(ledger.has_any_since(&[tag], 0));
         let exact = ledger.exact.lock();
-        assert!(exact.recent.len() + exact.older.len() <= 2 * REMEMBERED);
+        assert!(exact.recent.len + exact.older.len <= 2 * REMEMBERED);
+    }
+
+    #[test]
+    fn the_first_soft_purge_after_a_position_counts_and_merging_errs_early() {
+        let (ledger, tag) = (Ledger::new(), Tag::named("a"));
+        (1..=10).for_each(|time| ledger.record(&[tag], PurgeKind::Expire(Time(time))));
+        let expired_at =
+            |since| ledger.since([tag].into_iter(), since).expired_at.map(|time| time.0);
+        assert_eq!([0, 2, 3, 9, 10].map(expired_at), [Some(1), Some(1), Some(4), Some(10), None]);
     }
 }

@@ -1,179 +1,217 @@
-//! Keeps an instance in its fleet: connects, listens to the bus, proves with heartbeats that it can
-//! hear, and connects again when that fails.
+//! Keeps an instance in its fleet: connects, listens to the bus, acknowledges what it hears, and
+//! connects again when that fails.
 //!
 //! While there is no session the breaker is open, and each attempt to connect is its probe.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use tokio::sync::watch;
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
+use super::heartbeat::Heartbeat;
+use super::owed_acks;
 use super::purges::Purges;
+use super::recovery::{Arrival, Witness, recover};
 use crate::config::Config;
-use crate::remote::{Breaker, Connection, Connector, Fault, Link, Message, Position, Session};
+use crate::model::jittered;
+use crate::remote::{
+    Breaker, Connection, Connector, Fault, Link, Message, Position, Server, Session,
+};
 
 /// An attempt to connect may take this many Redis timeouts, whatever hangs in it.
 const ATTEMPT_TIMEOUTS: u32 = 16;
 
-/// However many commands fail, heartbeats are at least this far apart.
-const LEAST_INTERVAL: Duration = Duration::from_millis(20);
-
-type Messages = BoxStream<'static, Message>;
+/// How often a witness notes that it is running, or looks whether Redis is back.
+const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Membership {
     connector: Box<dyn Connector>,
+    heartbeat: Heartbeat,
+    witness: Mutex<Witness>,
+    /// The primaries of the last connection.
+    servers: Mutex<Vec<Server>>,
     link: Arc<Link>,
     purges: Arc<Purges>,
     config: Arc<Config>,
 }
 
+/// A connection that can hear the bus.
+struct Joined {
+    session: Arc<Session>,
+    servers: Vec<Server>,
+    messages: BoxStream<'static, Message>,
+    driver: BoxFuture<'static, Fault>,
+}
+
 impl Membership {
     pub fn new(connector: Box<dyn Connector>, purges: Arc<Purges>, config: Arc<Config>) -> Self {
-        Self { connector, link: purges.link().clone(), purges, config }
+        let heartbeat = Heartbeat::new(purges.clone(), config.clone());
+        let (witness, servers) = Default::default();
+        Self { connector, heartbeat, witness, servers, link: purges.link().clone(), purges, config }
     }
 
     /// Runs until it is dropped.
     pub async fn run(&self) {
         if self.link.session().is_some() {
-            self.open_breaker(Fault::unreachable("a background task panicked"));
+            self.open_breaker(&Fault::unreachable("a background task panicked"), false);
         }
         let mut breaker = Breaker::default();
         loop {
-            let Err(fault) = self.connect_and_serve(&mut breaker).await;
-            self.open_breaker(fault);
-            sleep(breaker.disconnected(self.config.random.draw())).await;
+            let patience = self.config.redis_timeout * ATTEMPT_TIMEOUTS;
+            let fault = match timeout(patience, self.join()).await {
+                Ok(Ok(joined)) => self.serve(joined, &mut breaker).await,
+                Ok(Err(fault)) => fault,
+                Err(_) => Fault::unreachable("connecting timed out"),
+            };
+            // A connection that was in good health has most likely just been closed, and the next
+            // is made in a moment. That is worth waiting for.
+            let was_up = self.link.session().is_some();
+            let was_closed = was_up && breaker.is_at_rest();
+            self.open_breaker(&fault, was_closed);
+
+            let (now, draw) = (self.config.clock.unmoved(), self.config.random.draw());
+            let pause = breaker.disconnected(draw);
+            if !was_up {
+                self.witness.lock().failed(&fault, now);
+            }
+            let is_witness = self.witness.lock().holds(now);
+            if !was_closed {
+                sleep(if is_witness { jittered(WATCH_INTERVAL, 0.5, draw) } else { pause }).await;
+            }
         }
     }
 
-    fn open_breaker(&self, fault: Fault) {
-        self.purges.unsent().stall();
-        self.link.set_down(self.connector.explain(fault));
+    fn open_breaker(&self, fault: &Fault, expects_connection: bool) {
+        self.purges.stall();
+        if expects_connection {
+            self.purges.unsent().expect_connection();
+        }
+        self.link.set_down(self.connector.explain(fault.clone()), expects_connection);
     }
 
-    async fn connect_and_serve(&self, breaker: &mut Breaker) -> Result<Infallible, Fault> {
-        let patience = self.config.redis_timeout * ATTEMPT_TIMEOUTS;
-        let attempt = async {
-            let Connection { remote, mut messages, driver } = self.connector.connect().await?;
-            let session = Arc::new(Session::new(remote, self.config.clock.clone()));
-            let position = self.first_echo(&session, &mut messages).await;
-            if position.is_err() {
-                // A full Redis 8 refuses subscriptions. An instance that cannot hear can still purge.
-                let _ = self.purges.send_pending(&session).await;
-            }
-            self.purges.resume(position?);
-            Ok::<_, Fault>((session, messages, driver))
-        };
-        let timed_out = |_| Fault::unreachable("connecting timed out");
-        let (session, messages, driver) = timeout(patience, attempt).await.map_err(timed_out)??;
+    /// Connects, proves the subscription, and makes up for what this instance or Redis has missed.
+    async fn join(&self) -> Result<Joined, Fault> {
+        let clock = &self.config.clock;
+        let began = clock.unmoved();
+        let Connection { remote, mut messages, driver } =
+            self.connector.connect(self.link.id()).await?;
+        let is_witness = self.witness.lock().can_vouch(began, clock.unmoved());
+        let session = Arc::new(Session::new(remote, self.config.clone()));
 
-        let last_echo = watch::Sender::new(0);
-        Err(tokio::select! {
+        let first_echo = self.heartbeat.first_echo(&session, &mut messages);
+        let (position, servers) = tokio::join!(first_echo, session.servers());
+        if position.is_err() {
+            // A full Redis 8 refuses subscriptions. An instance that cannot hear can still purge.
+            self.purges.send_unheard(&session).await;
+        }
+        let (position, servers) = (position?, servers?);
+        let previous = self.servers.lock().clone();
+        let last_connected = self.witness.lock().last_connected();
+        let arrival = Arrival {
+            servers: &servers,
+            previous: &previous,
+            position,
+            is_witness,
+            last_connected,
+        };
+        recover(&self.purges, &session, arrival).await?;
+        self.servers.lock().clone_from(&servers);
+        Ok(Joined { session, servers, messages, driver })
+    }
+
+    /// Runs a session until it fails.
+    async fn serve(&self, joined: Joined, breaker: &mut Breaker) -> Fault {
+        let Joined { session, servers, messages, driver } = joined;
+        let (id, clock) = (self.link.id(), &self.config.clock);
+        let take_part = async {
+            if let Err(fault) = self.become_member(&session, &servers).await {
+                return fault;
+            }
+            tokio::select! {
+                biased;
+                fault = self.purges.send_continually(&session) => fault,
+                fault = self.heartbeat.beat_continually(&session, &servers, breaker) => fault,
+                fault = self.bear_witness() => fault,
+            }
+        };
+        tokio::select! {
             biased;
             fault = driver => fault,
-            fault = self.send_purges(&session) => fault,
-            fault = self.listen(&session, messages, &last_echo) => fault,
-            fault = self.beat_continually(&session, &last_echo, breaker) => fault,
-        })
+            fault = self.listen(&session, messages) => fault,
+            fault = self.acknowledge(&session) => fault,
+            fault = take_part => fault,
+            fault = self.purges.awaited_acks().call_roll_continually(&session, id, clock) => fault,
+        }
     }
 
-    /// Waits for the first echo. It is in line with the announcements, so the position that it
-    /// carries is the one from which this connection hears them all.
-    async fn first_echo(
-        &self,
-        session: &Session,
-        messages: &mut Messages,
-    ) -> Result<Position, Fault> {
-        let mut echoes = messages.filter_map(|message| match message {
-            Message::Echo(position, _) => std::future::ready(Some(position)),
-            _ => std::future::ready(None),
-        });
-        // Redis does not say when a subscription has begun, so the first heartbeats may go unheard.
-        let mut patience = Duration::from_millis(2);
-        while patience <= self.config.redis_timeout.max(LEAST_INTERVAL) * 2 {
-            session.heartbeat(0).await?;
-            if let Ok(position) = timeout(patience, echoes.next()).await {
-                return position.ok_or_else(Fault::silent);
-            }
-            patience *= 3;
-        }
-        Err(Fault::silent())
-    }
-
-    /// Requests get the session only when Redis has all that this instance has purged.
-    async fn send_purges(&self, session: &Arc<Session>) -> Fault {
-        if let Err(fault) = self.purges.send_pending(session).await {
-            return fault;
-        }
+    /// Requests get the session only when Redis has every purge that this instance knows of.
+    async fn become_member(&self, session: &Arc<Session>, servers: &[Server]) -> Result<(), Fault> {
+        let mend = async {
+            self.purges.send_pending(session).await?;
+            session.seal(servers, self.purges.bus().heard()).await
+        };
+        tokio::try_join!(self.heartbeat.beat(session), mend)?;
         self.link.set_up(session.clone());
-        self.purges.send_continually(session).await
+        Ok(())
     }
 
-    async fn listen(
-        &self,
-        session: &Session,
-        mut messages: Messages,
-        last_echo: &watch::Sender<u64>,
-    ) -> Fault {
+    async fn listen(&self, session: &Session, mut messages: BoxStream<'static, Message>) -> Fault {
         let bus = self.purges.bus();
         while let Some(message) = messages.next().await {
             match message {
-                Message::Announcement(position, announcement) => bus.hear(position, &announcement),
-                Message::Garbled => bus.note_gap(),
+                Message::Announcement(position, announcement) => {
+                    let announcement = session.to_local_time(announcement);
+                    if !bus.hear(position, &announcement) {
+                        let before = Position { number: position.number - 1, ..position };
+                        // If this fails, so will the heartbeat, which catches up too.
+                        let _ = bus.fill_in(session, before).await;
+                        bus.hear(position, &announcement);
+                    }
+                }
+                Message::Ack(position, member) => self.purges.awaited_acks().hear(member, position),
+                Message::RollCall(position, asker) | Message::RollCallOfAll(position, asker) => {
+                    if matches!(message, Message::RollCallOfAll(..)) {
+                        session.want_heartbeat();
+                    }
+                    let _ = bus.fill_in(session, position).await;
+                    bus.owed_acks().add(asker);
+                }
                 Message::LoadEnded(key, outcome) => session.wake_lease_waiter(key, outcome),
-                Message::Echo(_, number) => _ = last_echo.send_replace(number),
+                Message::Echo(_, number) => self.heartbeat.hear_echo(number),
+                Message::Garbled => session.want_heartbeat(),
             }
+            // A flood of messages must leave the rest of the session its turn.
+            tokio::task::coop::consume_budget().await;
         }
         Fault::unreachable("the subscription ended")
     }
 
-    /// Sends a heartbeat at each interval and after each failed command, until the breaker opens.
-    async fn beat_continually(
-        &self,
-        session: &Session,
-        last_echo: &watch::Sender<u64>,
-        breaker: &mut Breaker,
-    ) -> Fault {
-        let mut number = 0;
-        let mut pause = self.config.heartbeat;
-        let mut proven_at = self.config.clock.now();
+    /// An acknowledgement that is lost is asked for again by a roll call.
+    async fn acknowledge(&self, session: &Session) -> Fault {
+        let bus = self.purges.bus();
         loop {
-            let trouble = async { tokio::join!(session.trouble(), sleep(LEAST_INTERVAL)) };
-            let _ = timeout(pause, trouble).await;
-            number += 1;
-            let probed = tokio::try_join!(self.beat(session, last_echo, number), session.ping());
-            self.link.set_bus_live(probed.is_ok());
-            pause = match probed {
-                Ok(_) => {
-                    breaker.succeeded();
-                    let now = self.config.clock.now();
-                    self.purges.unsent().age(now - std::mem::replace(&mut proven_at, now));
-                    self.config.heartbeat
-                }
-                Err(fault) if breaker.failed() => return fault,
-                Err(_) => LEAST_INTERVAL,
-            };
+            let to = bus.owed_acks().next().await;
+            if let Some(heard) = bus.heard() {
+                let _ = session.send(|remote| remote.acknowledge(heard, to)).await;
+            }
+            if let Some(pause) = owed_acks::pause(self.link.member_count()) {
+                sleep(pause).await;
+            }
         }
     }
 
-    /// Catches up with the bus, and fails unless this heartbeat's echo comes back.
-    async fn beat(
-        &self,
-        session: &Session,
-        last_echo: &watch::Sender<u64>,
-        number: u64,
-    ) -> Result<(), Fault> {
-        let before = self.purges.bus().heard();
-        let counter = session.heartbeat(number).await?;
-        let echoed = async {
-            let mut last_echo = last_echo.subscribe();
-            let echo = last_echo.wait_for(|&last| last >= number);
-            let missing = |_| Fault::unreachable("a heartbeat did not come back over the bus");
-            timeout(self.config.redis_timeout, echo).await.map(drop).map_err(missing)
-        };
-        tokio::join!(self.purges.catch_up_to(before, counter), echoed).1
+    /// If the process is paused, it cannot tell afterwards when its subscription ended.
+    async fn bear_witness(&self) -> Fault {
+        let clock = &self.config.clock;
+        loop {
+            if clock.now() < self.link.trust().confirmed_until {
+                self.witness.lock().is_listening(clock.unmoved());
+            }
+            sleep(WATCH_INTERVAL).await;
+        }
     }
 }

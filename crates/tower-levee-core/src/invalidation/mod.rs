@@ -1,13 +1,18 @@
 //! Purges: how one reaches this instance's memory, Redis and the other instances.
 //!
 //! A purge starts in `purges.rs`. Other instances hear of it in `membership.rs`, check its number
-//! in `bus.rs`, and note it in their `ledger.rs`.
+//! in `bus.rs`, note it in their `ledger.rs`, and acknowledge it, which `awaited_acks.rs` waits for.
 
+mod awaited_acks;
 mod bus;
+mod heartbeat;
 mod in_progress;
+mod journal;
 mod ledger;
 mod membership;
+mod owed_acks;
 mod purges;
+mod recovery;
 mod unsent;
 
 #[cfg(feature = "fuzzing")]

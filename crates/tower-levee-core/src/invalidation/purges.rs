@@ -1,36 +1,42 @@
-//! A purge's way from its caller to Redis.
+//! A purge's way from its caller to Redis, and its wait for the other members.
 //!
 //! On one server, a single step removes the tokens and announces that. On a cluster there are
 //! three: announce, remove, announce again. The first announcement stops a load that takes a new
 //! token just after the removal. The second reaches an instance that read the old entry just
 //! before it.
 
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::bus::{Bus, History};
+use super::awaited_acks::{AwaitedAcks, Progress};
+use super::bus::Bus;
 use super::ledger::Ledger;
-use super::unsent::Unsent;
+use super::unsent::{Batch, Sent, Unsent};
 use crate::api::InvalidateError;
 use crate::config::Config;
-use crate::model::Tag;
-use crate::remote::{Announcement, Fault, Link, Position, Session};
+use crate::model::{PurgeKind, Tag};
+use crate::remote::{Announcement, Fault, Link, Position, Roster, Session, UNKNOWN_MEMBERS};
 use crate::telemetry::Counter;
+
+/// How long a caller waits for the other members.
+const ACK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Few enough to keep one script under a millisecond.
 const TAGS_PER_ANNOUNCEMENT: usize = 128;
 
-/// Several go out together, so that a long replay does not take a round trip for each.
+/// Several go out together, so that a long queue does not take a round trip for each.
 const ANNOUNCEMENTS_AT_ONCE: usize = 8;
 
 const RETRY: Duration = Duration::from_millis(50);
 
 pub(crate) struct Purges {
     unsent: Unsent,
+    awaited_acks: AwaitedAcks,
     bus: Bus,
     ledger: Arc<Ledger>,
     link: Arc<Link>,
@@ -39,44 +45,76 @@ pub(crate) struct Purges {
 
 impl Purges {
     pub fn new(ledger: Arc<Ledger>, link: Arc<Link>, config: Arc<Config>) -> Self {
-        let bus = Bus::new(ledger.clone(), config.clone());
-        Self { unsent: Unsent::default(), bus, ledger, link, config }
+        let bus = Bus::new(link.id(), ledger.clone(), config.clone());
+        Self {
+            unsent: Unsent::default(),
+            awaited_acks: AwaitedAcks::default(),
+            bus,
+            ledger,
+            link,
+            config,
+        }
     }
 
     /// Purges `tags` on this instance and queues them for the fleet, both at once. The future only
-    /// tells how it went, and may be dropped.
+    /// tells how it went, and may be dropped. It ends when Redis has the purge, or with
+    /// `wants_acks` when every member has.
     pub fn submit(
         self: &Arc<Self>,
         tags: Vec<Tag>,
+        kind: PurgeKind,
+        wants_acks: bool,
     ) -> impl Future<Output = Result<(), InvalidateError>> + use<> {
-        self.config.telemetry.add(Counter::Invalidations, tags.len() as u64);
-        self.ledger.record(&tags);
-        let sent = (self.link.is_configured() && !tags.is_empty()).then(|| self.unsent.add(&tags));
+        if kind != PurgeKind::Supersede {
+            self.config.telemetry.add(Counter::Invalidations, tags.len() as u64);
+            self.ledger.record(&tags, kind);
+        }
+        let sent = (self.link.is_configured() && !tags.is_empty())
+            .then(|| self.unsent.add(tags.iter().map(|&tag| (tag, kind)), wants_acks));
         let purges = self.clone();
         async move {
             let Some(sent) = sent else { return Ok(()) };
-            if purges.wait_until_sent(sent).await {
-                return Ok(());
+            match purges.wait(sent, wants_acks).await {
+                Progress::Acknowledged => Ok(()),
+                Progress::Waiting => Err(InvalidateError::UNACKNOWLEDGED),
+                Progress::Queued => {
+                    // While we tried, a read may have found the old entries in Redis.
+                    if kind != PurgeKind::Supersede {
+                        purges.ledger.record(&tags, kind);
+                    }
+                    let is_closed = purges.link.is_closed();
+                    Err(if is_closed {
+                        InvalidateError::SHUT_DOWN
+                    } else {
+                        InvalidateError::QUEUED
+                    })
+                }
             }
-            // While we tried, a read may have found the old entries in Redis.
-            purges.ledger.record(&tags);
-            Err(InvalidateError::new(!purges.link.is_closed()))
         }
     }
 
-    /// Returns false if the purge stays queued.
-    async fn wait_until_sent(&self, sent: oneshot::Receiver<()>) -> bool {
+    async fn wait(&self, sent: Sent, wants_acks: bool) -> Progress {
+        let deadline = Instant::now() + ACK_TIMEOUT;
         // Without a session, the sender is at best busy with a replay, and that can be long.
         let is_connected = self.link.first_attempt().await && self.link.session().is_some();
         let answer = if is_connected {
-            tokio::time::timeout(self.config.purge_timeout(), sent).await.ok()
+            timeout(self.config.purge_timeout(), sent).await.ok()
         } else {
             sent.now_or_never()
         };
-        if answer.is_none() {
-            self.unsent.stall();
+        match answer {
+            Some(Ok(_)) if !wants_acks => Progress::Acknowledged,
+            Some(Ok(mut progress)) => {
+                let _ =
+                    timeout_at(deadline, progress.wait_for(|&it| it != Progress::Waiting)).await;
+                *progress.borrow()
+            }
+            Some(Err(_)) => Progress::Queued,
+            None => {
+                self.unsent.stall();
+                Progress::Queued
+            }
         }
-        answer == Some(Ok(()))
     }
 
     /// Sends purges as they come. It is the heartbeat that decides when a session is beyond use.
@@ -91,25 +129,51 @@ impl Purges {
 
     pub(super) async fn send_pending(&self, session: &Session) -> Result<(), Fault> {
         let Some(batch) = self.unsent.take() else { return Ok(()) };
-        for wave in batch.tags().chunks(TAGS_PER_ANNOUNCEMENT * ANNOUNCEMENTS_AT_ONCE) {
-            let chunks = wave.chunks(TAGS_PER_ANNOUNCEMENT);
-            try_join_all(chunks.map(|tags| self.send(session, tags))).await?;
+        let mut roster = self.send_batch(session, &batch).await?;
+        // Hearing our own announcement ends what was read here while it was on its way.
+        self.bus.catch_up(session, roster.position).await?;
+        let wants_acks = batch.wants_acks();
+        let (tags, progress) = batch.sent();
+        if wants_acks {
+            if roster.members.is_empty() {
+                // Not even we are registered, so the register has been evicted.
+                roster.members.insert(UNKNOWN_MEMBERS, session.longest_membership());
+            }
+            roster.members.remove(&self.link.id());
+            self.awaited_acks.add(&roster, self.config.clock.unmoved(), tags, progress);
         }
-        self.bus.complete_batch(batch.tags());
-        batch.sent();
         Ok(())
     }
 
-    async fn send(&self, session: &Session, tags: &[Tag]) -> Result<(), Fault> {
-        let batch = self.bus.current_batch();
-        let last = Announcement { batch, is_first: false, tags: tags.to_vec() };
-        if !session.is_sharded() {
-            return session.send(|remote| remote.purge(tags, Some(&last))).await;
+    /// Sends what is queued over a session that cannot hear, and so learns of no acknowledgement.
+    pub(super) async fn send_unheard(&self, session: &Session) {
+        if let Some(batch) = self.unsent.take()
+            && self.send_batch(session, &batch).await.is_ok()
+        {
+            batch.sent();
         }
-        let first = Announcement { is_first: true, ..last.clone() };
-        session.send(|remote| remote.purge(&[], Some(&first))).await?;
-        session.send(|remote| remote.purge(tags, None)).await?;
-        session.send(|remote| remote.purge(&[], Some(&last))).await
+    }
+
+    /// Gives the members at the time of the batch's last announcement.
+    async fn send_batch(&self, session: &Session, batch: &Batch<'_>) -> Result<Roster, Fault> {
+        let mut by_kind: Vec<_> = batch.tags().iter().map(|(&tag, &kind)| (kind, tag)).collect();
+        by_kind.sort_unstable();
+        let number = self.bus.next_batch();
+        let mut announcements: Vec<_> = by_kind
+            .chunk_by(|(a, _), (b, _)| discriminant(a) == discriminant(b))
+            .flat_map(|alike| alike.chunks(TAGS_PER_ANNOUNCEMENT))
+            .map(|chunk| {
+                // Soft purges that go out together all get the earliest of their times.
+                let (kind, tags) = (chunk[0].0, chunk.iter().map(|&(_, tag)| tag).collect());
+                Announcement { batch: number, is_first: false, kind, reply_to: None, tags }
+            })
+            .collect();
+        let mut last = announcements.pop().expect("a batch has tags");
+        for wave in announcements.chunks(ANNOUNCEMENTS_AT_ONCE) {
+            try_join_all(wave.iter().map(|announcement| send(session, announcement))).await?;
+        }
+        last.reply_to = batch.wants_acks().then_some(self.link.id());
+        send(session, &last).await
     }
 
     /// The session, if requests may use it. They may not while Redis still has data that a caller
@@ -124,32 +188,44 @@ impl Purges {
     /// Returns once the ledger covers every announcement made so far.
     pub async fn catch_up(&self, session: &Session) -> Result<(), Fault> {
         let before = self.bus.heard();
-        self.catch_up_to(before, session.counter().await?).await;
-        Ok(())
+        self.catch_up_to(session, before, session.counter().await?).await
     }
 
-    pub(super) async fn catch_up_to(&self, before: Option<Position>, counter: Position) {
-        self.clear_if_history_lost(self.bus.catch_up(before, counter).await);
-    }
-
-    /// Takes up the bus on a new connection, which may lead to a server that lacks recent purges.
-    pub(super) fn resume(&self, position: Position) {
-        self.clear_if_history_lost(self.bus.resume(position));
-        self.unsent.replay_recent();
+    /// `before` is what had been heard when `counter` was asked for.
+    pub(super) async fn catch_up_to(
+        &self,
+        session: &Session,
+        before: Option<Position>,
+        counter: Position,
+    ) -> Result<(), Fault> {
+        if before.is_some_and(|it| it.epoch == counter.epoch && it.number > counter.number) {
+            self.bus.restart_at(counter, true);
+            self.clear_for_lost_writes();
+        }
+        self.bus.catch_up(session, counter).await
     }
 
     /// Nobody knows which purges Redis has lost, so all that it holds is suspect.
-    fn clear_if_history_lost(&self, history: History) {
-        if history == History::Lost {
-            self.unsent.add(&[Tag::NAMESPACE]);
-            let cache = &self.config.namespace;
-            tracing::warn!(cache, "Redis has lost writes, so the namespace is cleared");
-        }
+    pub(super) fn clear_for_lost_writes(&self) {
+        self.repeat(vec![Tag::NAMESPACE]);
+        let cache = &self.config.namespace;
+        tracing::warn!(cache, "Redis may have lost purges, so the namespace is cleared");
+    }
+
+    pub(super) fn repeat(&self, tags: Vec<Tag>) {
+        self.unsent.add(tags.into_iter().map(|tag| (tag, PurgeKind::Remove)), false);
+    }
+
+    /// The session has ended. Callers are told that their purges are queued.
+    pub fn stall(&self) {
+        self.awaited_acks.give_up().for_each(|tags| drop(self.unsent.add(tags, false)));
+        self.unsent.stall();
     }
 
     /// Waits until Redis has every purge and, while it is reachable, has freed their entries.
     pub async fn flushed(&self) {
         self.unsent.emptied().await;
+        self.awaited_acks.idle().await;
         if let Some(session) = self.usable_session() {
             session.swept().await;
         }
@@ -159,6 +235,10 @@ impl Purges {
         &self.link
     }
 
+    pub(super) fn awaited_acks(&self) -> &AwaitedAcks {
+        &self.awaited_acks
+    }
+
     pub fn bus(&self) -> &Bus {
         &self.bus
     }
@@ -166,4 +246,17 @@ impl Purges {
     pub fn unsent(&self) -> &Unsent {
         &self.unsent
     }
+}
+
+async fn send(session: &Session, announcement: &Announcement) -> Result<Roster, Fault> {
+    let Announcement { tags, kind, .. } = announcement;
+    // Superseding an entry changes no token.
+    let tags = if *kind == PurgeKind::Supersede { &[][..] } else { tags };
+    if !session.is_sharded() || tags.is_empty() {
+        return session.announce(tags, announcement).await;
+    }
+    let first = Announcement { is_first: true, reply_to: None, ..announcement.clone() };
+    session.announce(&[], &first).await?;
+    session.purge(tags, *kind).await?;
+    session.announce(&[], announcement).await
 }

@@ -1,82 +1,79 @@
-//! Purges on their way to Redis, and those that may have to be sent again.
+//! Purges on their way to Redis.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
-use crate::model::Tag;
+use super::awaited_acks::Progress;
+use crate::model::{PurgeKind, Tag};
 
-/// Past this many distinct tags, a list turns into clearing the namespace.
+/// Past this many distinct tags, the queue turns into clearing the namespace.
 const MOST_TAGS: usize = 100_000;
 
-/// An invalidation is replayed on every reconnect, until the instance has been connected for this
-/// long since. A replay does not start the window again, or a connection that keeps breaking would
-/// repeat its purges for ever.
-const REPLAY_WINDOW: Duration = Duration::from_secs(60);
+/// Tags, each with the strongest purge that has been asked for.
+pub(super) type Tags = BTreeMap<Tag, PurgeKind>;
+
+/// Gets the progress of its batch once Redis has that, or an error if the batch stays queued.
+pub(super) type Sent = oneshot::Receiver<watch::Receiver<Progress>>;
 
 #[derive(Default)]
 pub(crate) struct Unsent {
-    lists: Mutex<Lists>,
-    /// A caller has been told that its invalidation is queued. Until that is sent, Redis has data
-    /// which this instance must not read.
+    queue: Mutex<Queue>,
+    /// A caller has been told that its purge is queued. Until that is sent, Redis has data which
+    /// this instance must not read.
     overdue: AtomicBool,
     added: Notify,
     sent: Notify,
 }
 
 #[derive(Default)]
-struct Lists {
-    pending: BTreeSet<Tag>,
-    waiters: Vec<oneshot::Sender<()>>,
+struct Queue {
+    tags: Tags,
+    callers: Vec<oneshot::Sender<watch::Receiver<Progress>>>,
+    wants_acks: bool,
     /// The number of tags in the batch that is being sent.
     sending: usize,
     /// The last attempt failed and no other has begun, so callers need not wait.
     stalled: bool,
-    /// How long the instance has been connected, in all.
-    uptime: Duration,
-    /// The uptime at which each tag was last invalidated.
-    recent: HashMap<Tag, Duration>,
 }
 
 /// Tags that are being sent. Dropping this before it is [`sent`](Self::sent) queues them again.
-pub(crate) struct Batch<'a> {
+pub(super) struct Batch<'a> {
     unsent: &'a Unsent,
-    tags: Vec<Tag>,
-    waiters: Vec<oneshot::Sender<()>>,
+    tags: Tags,
+    callers: Vec<oneshot::Sender<watch::Receiver<Progress>>>,
+    wants_acks: bool,
 }
 
 impl Unsent {
-    /// The receiver gets a value once Redis has the tags, or an error if they stay queued.
-    pub fn add(&self, tags: &[Tag]) -> oneshot::Receiver<()> {
-        let (waiter, sent) = oneshot::channel();
-        let mut lists = self.lists.lock();
-        lists.enqueue(tags.iter().copied());
-        lists.remember(tags);
-        if lists.stalled {
+    pub(super) fn add(
+        &self,
+        tags: impl IntoIterator<Item = (Tag, PurgeKind)>,
+        wants_acks: bool,
+    ) -> Sent {
+        let (caller, sent) = oneshot::channel();
+        let mut queue = self.queue.lock();
+        queue.extend(tags);
+        if queue.stalled {
             self.overdue.store(true, SeqCst);
         } else {
-            lists.waiters.push(waiter);
+            queue.callers.push(caller);
+            queue.wants_acks |= wants_acks;
         }
         self.added.notify_one();
         sent
     }
 
-    /// Takes all that is pending. One batch is out at a time, and what comes meanwhile makes the
+    /// Takes all that is queued. One batch is out at a time, and what comes meanwhile makes the
     /// next one, so a service that writes a lot sends few, large announcements.
-    pub fn take(&self) -> Option<Batch<'_>> {
-        let mut lists = self.lists.lock();
-        lists.stalled = false;
-        lists.sending = lists.pending.len();
-        let tags: Vec<_> = std::mem::take(&mut lists.pending).into_iter().collect();
-        (!tags.is_empty()).then(|| Batch {
-            unsent: self,
-            tags,
-            waiters: std::mem::take(&mut lists.waiters),
-        })
+    pub(super) fn take(&self) -> Option<Batch<'_>> {
+        let mut queue = self.queue.lock();
+        let sending = queue.tags.len();
+        let taken = std::mem::replace(&mut *queue, Queue { sending, ..Queue::default() });
+        let Queue { tags, callers, wants_acks, .. } = taken;
+        (sending > 0).then(|| Batch { unsent: self, tags, callers, wants_acks })
     }
 
     pub async fn added(&self) {
@@ -85,12 +82,18 @@ impl Unsent {
 
     /// Tells every caller who waits that Redis cannot be reached.
     pub fn stall(&self) {
-        let mut lists = self.lists.lock();
-        lists.stalled = true;
-        if !lists.pending.is_empty() || lists.sending > 0 {
+        let mut queue = self.queue.lock();
+        queue.stalled = true;
+        if !queue.tags.is_empty() || queue.sending > 0 {
             self.overdue.store(true, SeqCst);
         }
-        lists.waiters.clear();
+        queue.callers.clear();
+        queue.wants_acks = false;
+    }
+
+    /// Lets new callers wait again, because a new connection is expected at once.
+    pub fn expect_connection(&self) {
+        self.queue.lock().stalled = false;
     }
 
     pub fn is_overdue(&self) -> bool {
@@ -99,8 +102,8 @@ impl Unsent {
 
     /// The number of tags that Redis has not got yet.
     pub fn len(&self) -> usize {
-        let lists = self.lists.lock();
-        lists.pending.len() + lists.sending
+        let queue = self.queue.lock();
+        queue.tags.len() + queue.sending
     }
 
     pub async fn emptied(&self) {
@@ -112,67 +115,51 @@ impl Unsent {
             sent.await;
         }
     }
-
-    /// Queues the recent invalidations again, since a new connection may lead to a server that
-    /// never had them.
-    pub fn replay_recent(&self) {
-        let mut lists = self.lists.lock();
-        let recent: Vec<_> = lists.recent.keys().copied().collect();
-        lists.enqueue(recent.into_iter());
-    }
-
-    /// The connection has worked for `time` more. The window does not run during an outage.
-    pub fn age(&self, time: Duration) {
-        let Lists { uptime, recent, .. } = &mut *self.lists.lock();
-        *uptime += time;
-        recent.retain(|_, added| *uptime < *added + REPLAY_WINDOW);
-    }
 }
 
-impl Lists {
-    fn remember(&mut self, tags: &[Tag]) {
-        self.recent.extend(tags.iter().map(|&tag| (tag, self.uptime)));
-        if self.recent.len() > MOST_TAGS {
-            self.recent = HashMap::from_iter([(Tag::NAMESPACE, self.uptime)]);
+impl Queue {
+    fn extend(&mut self, tags: impl IntoIterator<Item = (Tag, PurgeKind)>) {
+        for (tag, kind) in tags {
+            self.tags.entry(tag).and_modify(|queued| *queued = kind.min(*queued)).or_insert(kind);
         }
-    }
-
-    fn enqueue(&mut self, tags: impl Iterator<Item = Tag>) {
-        self.pending.extend(tags);
-        let clears_all_anyway = self.stalled && self.pending.contains(&Tag::NAMESPACE);
-        if self.pending.len() > MOST_TAGS || clears_all_anyway {
-            self.pending = BTreeSet::from_iter([Tag::NAMESPACE]);
+        let clears_all_anyway = self.stalled && self.tags.contains_key(&Tag::NAMESPACE);
+        if self.tags.len() > MOST_TAGS || clears_all_anyway {
+            self.tags = Tags::from([(Tag::NAMESPACE, PurgeKind::Remove)]);
         }
     }
 }
 
 impl Batch<'_> {
-    pub fn tags(&self) -> &[Tag] {
+    pub fn tags(&self) -> &Tags {
         &self.tags
     }
 
-    /// Redis has the tags, so their callers are told.
-    pub fn sent(mut self) {
-        let mut lists = self.unsent.lists.lock();
-        lists.sending = 0;
-        self.tags.clear();
-        if !lists.stalled || lists.pending.is_empty() {
+    /// Whether a caller waits for the other members to acknowledge it.
+    pub fn wants_acks(&self) -> bool {
+        self.wants_acks
+    }
+
+    /// Redis has the tags, so their callers are told. Gives the tags, and the way to tell more.
+    pub fn sent(mut self) -> (Tags, watch::Sender<Progress>) {
+        let mut queue = self.unsent.queue.lock();
+        queue.sending = 0;
+        if !queue.stalled || queue.tags.is_empty() {
             self.unsent.overdue.store(false, SeqCst);
         }
-        for waiter in self.waiters.drain(..) {
-            let _ = waiter.send(());
-        }
+        let progress = watch::Sender::new(Progress::Waiting);
+        self.callers.drain(..).for_each(|caller| _ = caller.send(progress.subscribe()));
         self.unsent.sent.notify_waiters();
+        (std::mem::take(&mut self.tags), progress)
     }
 }
 
 impl Drop for Batch<'_> {
     fn drop(&mut self) {
         if !self.tags.is_empty() {
-            let mut lists = self.unsent.lists.lock();
-            lists.sending = 0;
-            lists.enqueue(self.tags.drain(..));
-            drop(lists);
+            let mut queue = self.unsent.queue.lock();
+            queue.sending = 0;
+            queue.extend(std::mem::take(&mut self.tags));
+            drop(queue);
             self.unsent.stall();
         }
     }
@@ -181,17 +168,18 @@ impl Drop for Batch<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::runtime::Time;
 
-    fn tags(range: std::ops::Range<usize>) -> Vec<Tag> {
-        range.map(|n| Tag((n as u128 + 1).to_le_bytes())).collect()
+    fn tags(range: std::ops::Range<usize>, kind: PurgeKind) -> Tags {
+        range.map(|n| (Tag((n as u128 + 1).to_le_bytes()), kind)).collect()
     }
 
     #[test]
     fn a_failed_batch_is_queued_and_bars_reads_until_it_is_sent() {
         let unsent = Unsent::default();
-        let mut sent = unsent.add(&tags(0..2));
+        let mut sent = unsent.add(tags(0..2, PurgeKind::Remove), true);
         drop(unsent.take());
-        assert_eq!(sent.try_recv(), Err(oneshot::error::TryRecvError::Closed));
+        assert_eq!(sent.try_recv().unwrap_err(), oneshot::error::TryRecvError::Closed);
         let batch = unsent.take().unwrap();
         assert!(unsent.is_overdue());
         assert_eq!(batch.tags.len(), 2);
@@ -202,22 +190,22 @@ mod tests {
     #[test]
     fn too_many_tags_turn_into_clearing_the_namespace() {
         let unsent = Unsent::default();
-        unsent.add(&tags(0..MOST_TAGS));
+        unsent.add(tags(0..MOST_TAGS, PurgeKind::Remove), false);
         assert_eq!(unsent.len(), MOST_TAGS);
-        unsent.add(&tags(MOST_TAGS..MOST_TAGS + 1));
-        assert_eq!(unsent.take().unwrap().tags, [Tag::NAMESPACE]);
+        unsent.add(tags(MOST_TAGS..MOST_TAGS + 1, PurgeKind::Remove), false);
+        assert_eq!(unsent.take().unwrap().tags, [(Tag::NAMESPACE, PurgeKind::Remove)].into());
     }
 
     #[test]
-    fn only_recent_invalidations_are_replayed_however_often_the_connection_breaks() {
-        let unsent = Unsent::default();
-        for tags in [tags(0..1), tags(1..2)] {
-            unsent.add(&tags);
-            unsent.replay_recent();
-            unsent.take().unwrap().sent();
-            unsent.age(REPLAY_WINDOW / 2);
+    fn of_two_purges_of_one_tag_the_stronger_is_sent() {
+        let (early, late) = (PurgeKind::Expire(Time(1)), PurgeKind::Expire(Time(2)));
+        for (first, second, sent) in
+            [(late, early, early), (PurgeKind::Remove, early, PurgeKind::Remove)]
+        {
+            let unsent = Unsent::default();
+            unsent.add(tags(0..1, first), false);
+            unsent.add(tags(0..1, second), false);
+            assert_eq!(unsent.take().unwrap().tags, tags(0..1, sent));
         }
-        unsent.replay_recent();
-        assert_eq!(unsent.take().unwrap().tags, tags(1..2));
     }
 }

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use crate::config::Config;
 use crate::memory::RefreshClaim;
-use crate::model::{AnyValue, Entry, Freshness, Lifetime, Source, Tag};
+use crate::model::{AnyValue, Entry, Freshness, Lifetime, Source, Tag, Trust};
 use crate::runtime::Time;
 use crate::telemetry::Event;
 
@@ -145,15 +145,15 @@ impl Hit {
         self.entry.named_tags()
     }
 
-    pub(crate) fn claim(&self, config: &Config) -> Option<RefreshClaim> {
-        RefreshClaim::of(&self.entry, self.now, config)
+    pub(crate) fn claim(&self, trust: Trust, config: &Config) -> Option<RefreshClaim> {
+        RefreshClaim::of(&self.entry, self.now, trust, config)
     }
 
     /// What its request is counted as.
     pub(crate) fn event(&self) -> Event {
         match self.source {
             _ if self.is_stale() => Event::Stale,
-            Source::Memory | Source::Unconfirmed | Source::StandIn => Event::MemoryHit,
+            Source::Memory | Source::Outage | Source::StandIn => Event::MemoryHit,
             Source::Redis => Event::RedisHit,
             Source::Flight => Event::Collapsed,
         }

@@ -33,10 +33,9 @@ pub(crate) enum LeaseAttempt {
     Waited(Option<Outcome>),
 }
 
-/// Where a load's entry is to be written, and on what condition. If that is a lease, dropping the
+/// The condition on which a load's entry is written to Redis. If that is a lease, dropping the
 /// permit releases it as failed.
 pub(crate) struct WritePermit {
-    session: Arc<Session>,
     fence: Fence,
     lease: Option<oneshot::Sender<Option<Outcome>>>,
 }
@@ -50,7 +49,7 @@ impl Leases {
     /// Takes the lease of `key`, or else waits a while for its holder.
     pub async fn attempt(
         &self,
-        session: &Arc<Session>,
+        session: &Session,
         key: KeyName,
         seen: Stamp,
     ) -> Result<LeaseAttempt, Fault> {
@@ -60,7 +59,6 @@ impl Leases {
         let grant = session.send(|remote| remote.acquire(key, seen, holder, self.config.lease));
         Ok(match grant.await? {
             Grant::Granted => LeaseAttempt::Granted(WritePermit {
-                session: session.clone(),
                 fence: Fence::Lease(holder),
                 lease: Some(self.hold(key, holder)),
             }),
@@ -119,12 +117,8 @@ async fn renew_until_lost(link: &Link, key: KeyName, holder: u64, length: Durati
 }
 
 impl WritePermit {
-    pub fn without_lease(session: Arc<Session>, fence: Fence) -> Self {
-        Self { session, fence, lease: None }
-    }
-
-    pub fn session(&self) -> &Arc<Session> {
-        &self.session
+    pub fn without_lease(fence: Fence) -> Self {
+        Self { fence, lease: None }
     }
 
     pub fn fence(&self) -> Fence {

@@ -63,11 +63,7 @@ pub(crate) fn make_entry(
         lifetime: fill.lifetime.capped(),
         load_time: end - start.time,
     };
-    // Until Redis confirms it, the data is as old as the load's start. But while Redis is away, a
-    // load that is slower than the memory TTL must still be served for a while.
-    let time = start.time.max(end - config.memory_ttl.unwrap_or_default() / 2);
-    (
-        Entry::new(key.clone(), fill.value, fill.size, meta, Start { time, ..start }, config),
-        fill.encode,
-    )
+    // Without a fleet, there is no purge that the load could have missed.
+    let start = Start { time: if config.has_redis { start.time } else { end }, ..start };
+    (Entry::new(key.clone(), fill.value, fill.size, meta, start, config), fill.encode)
 }

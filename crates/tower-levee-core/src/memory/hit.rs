@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::hot_index::Scratch;
 use crate::config::Config;
-use crate::model::{AnyValue, Entry, Freshness, Upkeep};
+use crate::model::{AnyValue, Entry, Freshness, Trust, Upkeep};
 use crate::runtime::Time;
 use crate::telemetry::{Event, Meter};
 
@@ -16,6 +16,7 @@ pub struct MemoryEntry<'a> {
     entry: &'a Arc<Entry>,
     scratch: Option<Scratch<'a>>,
     freshness: Option<Freshness>,
+    trust: Trust,
     now: Time,
     config: &'a Config,
     meter: &'a Meter,
@@ -32,11 +33,11 @@ impl<'a> MemoryEntry<'a> {
         entry: &'a Arc<Entry>,
         scratch: Option<Scratch<'a>>,
         freshness: Option<Freshness>,
-        now: Time,
+        (trust, now): (Trust, Time),
         config: &'a Config,
         meter: &'a Meter,
     ) -> Self {
-        Self { entry, scratch, freshness, now, config, meter }
+        Self { entry, scratch, freshness, trust, now, config, meter }
     }
 
     /// The front end's value.
@@ -59,10 +60,10 @@ impl<'a> MemoryEntry<'a> {
         Some(is_stale)
     }
 
-    /// The refresh or renewal that this hit must start, if one is due.
+    /// The background work that this hit must start, if one is due.
     #[inline]
     pub fn claim(&self) -> Option<RefreshClaim> {
-        RefreshClaim::of(self.entry, self.now, self.config)
+        RefreshClaim::of(self.entry, self.now, self.trust, self.config)
     }
 
     /// Something of `size` bytes that is derived from the value, and kept for this thread while
@@ -79,8 +80,8 @@ impl<'a> MemoryEntry<'a> {
 
 impl RefreshClaim {
     #[inline]
-    pub(crate) fn of(entry: &Arc<Entry>, now: Time, config: &Config) -> Option<Self> {
-        let upkeep = entry.claim_upkeep(now, config)?;
+    pub(crate) fn of(entry: &Arc<Entry>, now: Time, trust: Trust, config: &Config) -> Option<Self> {
+        let upkeep = entry.claim_upkeep(now, trust, config)?;
         Some(Self(entry.clone(), upkeep))
     }
 

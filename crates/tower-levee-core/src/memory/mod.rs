@@ -124,6 +124,11 @@ impl Memory {
         self.writers[key.fingerprint() as usize % self.writers.len()].lock()
     }
 
+    /// Removes each entry for which `is_unwanted` is true.
+    pub fn remove_if(&self, is_unwanted: impl Fn(&Entry) -> bool) {
+        self.entries.iter().filter(|(_, it)| is_unwanted(it)).for_each(|(_, it)| self.remove(&it));
+    }
+
     /// Makes room in the indexes for the keys that are hot from now on.
     pub fn empty_indexes(&self) {
         for index in self.indexes.iter() {

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use super::freshness::Trust;
 use super::key::Key;
-use super::lifetime::{Lifetime, XFetch, backoff, renewal_lead};
+use super::lifetime::{Lifetime, XFetch, backoff, reload_lead, visit_interval};
 use super::tag::{Tag, Tags, Token, Tokens};
 use crate::config::Config;
 use crate::runtime::{AtomicTime, Time};
@@ -16,7 +17,7 @@ pub type AnyValue = Arc<dyn Any + Send + Sync>;
 
 /// What an entry costs beyond its key, tags and value: this struct, moka's bookkeeping and the
 /// allocator's. The `footprint` scenario of `measure` compares it with resident memory.
-const OVERHEAD: usize = 848;
+const OVERHEAD: usize = 864;
 
 /// The shortest and the longest pause before upkeep that failed is tried again.
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -47,8 +48,10 @@ pub(crate) struct Start {
 /// Background work that a hit has taken on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Upkeep {
-    /// The memory TTL is about to end, so Redis must confirm the copy.
-    Renew,
+    /// Reading the entry in Redis keeps it from being evicted there, and finds any newer one.
+    Visit,
+    /// Redis is away and the memory TTL is about to end, so the copy must be loaded again.
+    Reload,
     /// The entry's life is about to end, so it must be loaded again.
     Refresh,
 }
@@ -63,11 +66,15 @@ pub(crate) struct Entry {
     value: AnyValue,
     /// No purge up to this position in the ledger concerns the entry.
     checked: AtomicU64,
-    fresh_until: Time,
-    confirmed_until: AtomicTime,
-    renew_at: AtomicTime,
+    fresh_until: AtomicTime,
+    visit_at: AtomicTime,
     refresh_at: AtomicTime,
     meta: EntryMeta,
+    /// No purge that had returned by then concerns the entry.
+    known_at: AtomicTime,
+    /// One memory TTL after its load or read began.
+    trusted_offline_until: Time,
+    reload_at: AtomicTime,
     /// The tokens of its tags, once Redis has given them.
     tokens: OnceLock<Tokens>,
     weight: u32,
@@ -91,11 +98,13 @@ impl Entry {
             key,
             value,
             checked: AtomicU64::new(start.position),
-            fresh_until,
-            confirmed_until: AtomicTime::new(Time::NEVER),
-            renew_at: AtomicTime::new(Time::NEVER),
+            fresh_until: AtomicTime::new(fresh_until),
+            visit_at: AtomicTime::new(Time::NEVER),
             refresh_at: AtomicTime::new(fresh_until - xfetch(&meta, config).horizon()),
             meta,
+            known_at: AtomicTime::new(start.time),
+            trusted_offline_until: start.time + config.membership(),
+            reload_at: AtomicTime::new(Time::NEVER),
             tokens: OnceLock::new(),
             weight: weight.try_into().unwrap_or(u32::MAX),
         };
@@ -139,13 +148,34 @@ impl Entry {
 
     #[inline]
     pub fn fresh_until(&self) -> Time {
-        self.fresh_until
+        self.fresh_until.get()
     }
 
-    /// The end of its memory TTL.
-    #[inline]
-    pub fn confirmed_until(&self) -> Time {
-        self.confirmed_until.get()
+    /// Whether a soft purge has ended its freshness.
+    pub fn is_expired_early(&self) -> bool {
+        self.fresh_until() < self.meta.loaded_at + self.meta.lifetime.fresh
+    }
+
+    /// Ends its freshness at `time`, and so starts its stale windows. Returns false if it has none.
+    pub fn expire(&self, time: Time) -> bool {
+        let Lifetime { stale_while_revalidate, stale_if_error, .. } = self.meta.lifetime;
+        if self.fresh_until.lower_to(time) {
+            self.refresh_at.lower_to(time);
+        }
+        !stale_while_revalidate.is_zero() || !stale_if_error.is_zero()
+    }
+
+    /// Whether instances that read the entry would refresh it about now by themselves.
+    pub fn is_near_its_end(&self, now: Time, config: &Config) -> bool {
+        self.fresh_until() - now <= xfetch(&self.meta, config).horizon()
+    }
+
+    pub fn known_at(&self) -> Time {
+        self.known_at.get()
+    }
+
+    pub fn trusted_offline_until(&self) -> Time {
+        self.trusted_offline_until
     }
 
     /// Whether it comes from a later load than `other`.
@@ -158,27 +188,36 @@ impl Entry {
         self.meta.loaded_at + self.meta.lifetime.retention() - now
     }
 
-    /// Starts the memory TTL anew, because the entry is known to have been current at `time`.
+    /// Notes that the entry was current at `time`, and when its next upkeep may begin.
     pub fn confirm(&self, time: Time, config: &Config) {
-        let Some(memory_ttl) = config.memory_ttl else { return };
-        let until = time + memory_ttl;
-        self.confirmed_until.set(until);
-        // An entry whose life ends first needs no renewal, since it will be refreshed.
-        let needs_renewal = self.fresh_until > until;
-        let lead = renewal_lead(memory_ttl, self.meta.load_time);
-        self.renew_at.set(if needs_renewal { until - lead } else { Time::NEVER });
+        self.known_at.set(time.max(self.known_at()));
+        let interval = visit_interval(self.meta.lifetime.fresh, config.membership());
+        self.visit_at.set(time.max(self.meta.loaded_at) + interval);
+        self.reload_at.set(time);
     }
 
     /// The upkeep that a hit at `now` must start. Only one hit gets it.
     #[inline]
-    pub fn claim_upkeep(&self, now: Time, config: &Config) -> Option<Upkeep> {
+    pub fn claim_upkeep(&self, now: Time, trust: Trust, config: &Config) -> Option<Upkeep> {
         if now >= self.refresh_at.get()
-            && xfetch(&self.meta, config).fires(self.fresh_until - now, config.random.draw())
+            && xfetch(&self.meta, config).fires(self.fresh_until() - now, config.random.draw())
             && self.refresh_at.claim(now)
         {
             return Some(Upkeep::Refresh);
         }
-        (now >= self.renew_at.get() && self.renew_at.claim(now)).then_some(Upkeep::Renew)
+        if trust.is_connected {
+            (now >= self.visit_at.get() && self.visit_at.claim(now)).then_some(Upkeep::Visit)
+        } else {
+            self.claim_reload(now, trust, config.memory_ttl?)
+        }
+    }
+
+    fn claim_reload(&self, now: Time, trust: Trust, memory_ttl: Duration) -> Option<Upkeep> {
+        let lapses_at = trust.confirmed_until.max(self.trusted_offline_until);
+        // An entry whose life ends first is refreshed anyway.
+        let is_due = lapses_at < self.fresh_until()
+            && now + reload_lead(memory_ttl, self.meta.load_time) >= lapses_at;
+        (is_due && self.reload_at.claim(now)).then_some(Upkeep::Reload)
     }
 
     /// Lets a later hit claim the upkeep again, each time after a longer pause.
@@ -186,7 +225,8 @@ impl Entry {
         let failures = self.failed_upkeeps.fetch_add(1, Relaxed);
         let due = now + backoff(FIRST_RETRY, LAST_RETRY, failures, config.random.draw());
         match upkeep {
-            Upkeep::Renew => self.renew_at.set(due),
+            Upkeep::Visit => self.visit_at.set(due),
+            Upkeep::Reload => self.reload_at.set(due),
             Upkeep::Refresh => self.refresh_at.set(due),
         }
     }

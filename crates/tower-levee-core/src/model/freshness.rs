@@ -8,16 +8,16 @@ use crate::runtime::Time;
 /// How an entry came to a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
-    /// It is in memory, and Redis has not been asked about it.
+    /// It is in memory.
     Memory,
-    /// It is in memory, and Redis is away or no longer has it.
-    Unconfirmed,
     /// Redis has just supplied or confirmed it.
     Redis,
     /// Another request on this instance loaded it while this one waited.
     Flight,
-    /// It is to stand in for a load that gave nothing.
+    /// It is to stand in for a load that gave nothing, under `stale-if-error`.
     StandIn,
+    /// It is a copy that Redis cannot be asked about, and that cannot be reloaded just now.
+    Outage,
 }
 
 /// How an entry is served.
@@ -29,29 +29,53 @@ pub enum Freshness {
     Stale,
 }
 
-/// Whether `entry` may answer a request at `now`, and if so, how it must be marked.
+/// How far an instance can rely on having heard of every purge.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Trust {
+    /// Its last heartbeat confirms all its copies until then.
+    pub confirmed_until: Time,
+    pub is_connected: bool,
+    /// Redis has failed the request in hand, though the instance may still count as connected.
+    pub has_failed: bool,
+}
+
+impl Trust {
+    /// Whether `entry` is known to have survived the purges that returned before `arrival`.
+    #[inline]
+    fn confirms(self, entry: &Entry, arrival: Time) -> bool {
+        arrival < self.confirmed_until
+            || arrival <= entry.known_at()
+            // Purges do not wait for an instance that has lost Redis, so all that it can promise
+            // is that no copy is older than the memory TTL.
+            || !self.is_connected && arrival < entry.trusted_offline_until()
+    }
+}
+
+/// Whether `entry` may answer a request that came at `arrival`, and if so, how it must be marked.
 #[inline]
 pub(crate) fn may_serve(
     entry: &Entry,
     source: Source,
     is_purged: bool,
-    now: Time,
+    trust: Trust,
+    (arrival, now): (Time, Time),
 ) -> Option<Freshness> {
-    let is_fresh = now < entry.fresh_until();
-    let is_confirmed = now < entry.confirmed_until();
-    let stale_within = |window: Duration| {
-        (!window.is_zero() && now < entry.fresh_until() + window).then_some(Freshness::Stale)
-    };
+    let is_confirmed = trust.confirms(entry, arrival);
+    let is_cut_off = !trust.is_connected || trust.has_failed;
+    // While Redis answers, a copy that may have missed a purge is not served, not even as stale.
+    if is_purged || !is_confirmed && !is_cut_off {
+        return None;
+    }
+    let fresh_until = entry.fresh_until();
+    let stale_if = |is_allowed: bool| is_allowed.then_some(Freshness::Stale);
+    let is_within = |window: Duration| !window.is_zero() && now < fresh_until + window;
     let windows = &entry.meta().lifetime;
     match source {
-        _ if is_purged => None,
-        Source::StandIn => stale_within(windows.stale_if_error),
-        // The copy may have missed a purge, so the request must ask Redis first.
-        Source::Memory if !is_confirmed => None,
-        Source::Unconfirmed if !is_confirmed => stale_within(windows.stale_while_revalidate),
-        _ if is_fresh => Some(Freshness::Fresh),
-        // Its life ended while it was handed over. Another load could do no better.
-        Source::Flight => Some(Freshness::Stale),
-        _ => stale_within(windows.stale_while_revalidate),
+        Source::StandIn => stale_if(is_within(windows.stale_if_error)),
+        Source::Outage => stale_if(is_cut_off && now < fresh_until),
+        _ if is_confirmed && now < fresh_until => Some(Freshness::Fresh),
+        // It was handed over too late, or took too long to load. Another load could do no better.
+        Source::Flight if !entry.is_expired_early() => Some(Freshness::Stale),
+        _ => stale_if(is_within(windows.stale_while_revalidate)),
     }
 }

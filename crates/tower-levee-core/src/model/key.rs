@@ -135,6 +135,11 @@ impl Key {
         std::array::from_fn(|i| self.digest()[i])
     }
 
+    /// A tag for this key alone. It has no token, and only tells instances to drop their copies.
+    pub(crate) fn own_tag(&self) -> Tag {
+        Tag(self.name())
+    }
+
     /// The tags that an entry under this key has before its load names any.
     pub(crate) fn implicit_tags(&self) -> [Tag; 2] {
         [Tag::NAMESPACE, self.subject()]

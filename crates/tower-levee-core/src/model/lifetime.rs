@@ -82,9 +82,13 @@ impl XFetch {
     }
 }
 
-/// How long before its memory TTL ends a copy is renewed. While Redis is away a renewal is a load,
-/// so a slow load starts earlier.
-pub(crate) fn renewal_lead(memory_ttl: Duration, load_time: Duration) -> Duration {
+/// How often a copy that is being read looks in on Redis: about ten times in its life at most.
+pub(crate) fn visit_interval(life: Duration, memory_ttl: Duration) -> Duration {
+    (life / 10).max(memory_ttl * 3 / 4)
+}
+
+/// While Redis is away, a copy is reloaded this long before its memory TTL ends.
+pub(crate) fn reload_lead(memory_ttl: Duration, load_time: Duration) -> Duration {
     (load_time * 3).clamp(memory_ttl / 4, memory_ttl / 2)
 }
 

@@ -4,6 +4,7 @@ mod entry;
 mod freshness;
 mod key;
 mod lifetime;
+mod purge;
 mod tag;
 
-pub use self::{entry::*, freshness::*, key::*, lifetime::*, tag::*};
+pub use self::{entry::*, freshness::*, key::*, lifetime::*, purge::*, tag::*};

@@ -26,6 +26,11 @@ impl Breaker {
         *self = Self::default();
     }
 
+    /// Whether the last heartbeat succeeded.
+    pub fn is_at_rest(&self) -> bool {
+        self.failures == 0 && self.attempts == 0
+    }
+
     /// Returns whether the breaker is open.
     pub fn failed(&mut self) -> bool {
         self.failures += 1;

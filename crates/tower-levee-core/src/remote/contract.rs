@@ -3,6 +3,7 @@
 //! Each method is one step on the server. The order of the steps is the engine's business.
 #![allow(missing_debug_implementations, reason = "users never meet these types")]
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,17 +13,25 @@ use smallvec::SmallVec;
 
 use super::fault::Fault;
 use super::format::Stamp;
-use super::message::{Announcement, Message, Outcome, Position};
-use crate::model::{KeyName, Tag, Token, Tokens};
+use super::message::{Announcement, MemberId, Message, Outcome, Position};
+use crate::model::{KeyName, PurgeKind, Tag, Token, Tokens};
 use crate::runtime::Time;
+
+/// Stands in a register that is new, for the members that an evicted one may have had. It goes when
+/// every subscriber is registered, or when its time is up.
+pub const UNKNOWN_MEMBERS: MemberId = 0;
+
+/// What is left of a membership once a roll call has found that its subscription is gone.
+pub const LINGER: Duration = Duration::from_millis(200);
 
 /// The result of one step. It comes within the Redis timeout, or else the step fails.
 pub type Step<'a, T> = BoxFuture<'a, Result<T, Fault>>;
 
 /// The way to a shared tier.
 pub trait Connector: Send + Sync {
-    /// Connects and subscribes. Only the arrival of an echo proves that the subscription works.
-    fn connect(&self) -> Step<'_, Connection>;
+    /// Connects and subscribes as `member`. Only the arrival of an echo proves that the subscription
+    /// works.
+    fn connect(&self, member: MemberId) -> Step<'_, Connection>;
 
     /// Logs any advice that a lost or failed connection calls for, and gives its cause without
     /// secrets.
@@ -45,7 +54,7 @@ pub struct Connection {
 /// The commands of a shared tier, for one namespace. Any key may be evicted at any time.
 pub trait Remote: Send + Sync {
     /// Whether keys live on several servers. A step is then atomic only for one tag's token, for
-    /// one key's entry and lease, or for the bus counter.
+    /// one key's entry and lease, or for the bus counter with its log and the register.
     fn is_sharded(&self) -> bool;
 
     /// Reads the tokens of `tags`, of which the first is the namespace, and the entry of `key`.
@@ -81,16 +90,43 @@ pub trait Remote: Send + Sync {
         life: Duration,
     ) -> Step<'a, Tokens>;
 
-    /// Removes the tokens of `tags`. Then, if there is an announcement, raises the bus counter and
-    /// publishes both. On a sharded tier, one call does only one of the two.
-    fn purge<'a>(&'a self, tags: &'a [Tag], announce: Option<&'a Announcement>) -> Step<'a, ()>;
+    /// Removes the tokens of `tags`, or for a soft purge moves each to its tag's expired ones.
+    fn purge<'a>(&'a self, tags: &'a [Tag], kind: PurgeKind) -> Step<'a, ()>;
+
+    /// Purges `tags`, which is empty on a sharded tier. In the same step it raises the bus counter,
+    /// and publishes the announcement and adds it to the log. The register is only read, and only
+    /// for an announcement that wants replies.
+    fn announce<'a>(&'a self, tags: &'a [Tag], announcement: &'a Announcement) -> Step<'a, Roster>;
+
+    /// The first announcements in the log that follow `position` in its epoch, up to 256 of them.
+    /// The log is bounded, and may lack any.
+    fn log_after(&self, position: Position) -> Step<'_, Vec<(Position, Announcement)>>;
 
     /// Reads the bus counter. `None` if it is missing or malformed.
     fn counter(&self) -> Step<'_, Option<Position>>;
 
-    /// Reads the bus counter and its server's clock, and publishes an echo that only this
-    /// connection hears. Like an announcement, it starts a new epoch if the counter is missing.
-    fn heartbeat(&self, number: u64) -> Step<'_, (Position, Time)>;
+    /// Publishes an echo that only this member hears, and with a `length`, registers the member for
+    /// that long from now. Like an announcement, it starts a new epoch if the counter is missing.
+    /// If it starts a new register, [`UNKNOWN_MEMBERS`] is in that for `unknown_for`.
+    fn heartbeat(
+        &self,
+        number: u64,
+        length: Option<Duration>,
+        unknown_for: Duration,
+    ) -> Step<'_, Roster>;
+
+    /// Sends a roll call to each of `members`, and leaves those without a subscription [`LINGER`] at
+    /// most. It starts a register as a heartbeat does, and while that is not whole, calls everyone.
+    fn roll_call<'a>(&'a self, members: &'a [MemberId], unknown_for: Duration) -> Step<'a, Roster>;
+
+    /// Tells one member, or all, that this one has applied the bus up to `position`.
+    fn acknowledge(&self, position: Position, to: Option<MemberId>) -> Step<'_, ()>;
+
+    /// Every primary, with that of the bus first.
+    fn servers(&self) -> Step<'_, Vec<Server>>;
+
+    /// Writes the seal of the primary at this index in [`servers`](Self::servers).
+    fn seal(&self, index: usize, seal: Seal) -> Step<'_, ()>;
 
     /// Checks that every shard answers.
     fn ping(&self) -> Step<'_, ()>;
@@ -102,10 +138,49 @@ pub trait Remote: Send + Sync {
 /// What [`Remote::get`] found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fetched {
-    /// For each tag, its token if it has one.
-    pub tokens: SmallVec<[Option<Token>; 3]>,
+    /// One for each tag.
+    pub tokens: SmallVec<[TagTokens; 3]>,
     /// The encoded entry. It may be a slice of a larger buffer, so copy what is kept.
     pub entry: Option<Bytes>,
+}
+
+/// The tokens of one tag.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TagTokens {
+    /// That of its fresh entries.
+    pub current: Option<Token>,
+    /// Those that its last 16 soft purges ended, the latest first, each with its time on the
+    /// fleet's clock.
+    pub expired: Vec<(Token, Time)>,
+}
+
+/// The register of members, and the bus counter at the same moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Roster {
+    /// The bus counter.
+    pub position: Position,
+    /// Each member, with the time that its membership has left.
+    pub members: BTreeMap<MemberId, Duration>,
+    /// The fleet's clock, which is that of the server with the bus.
+    pub time: Time,
+}
+
+/// A primary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Server {
+    /// Changes with each restart and each promotion. `None` if the server does not tell.
+    pub id: Option<u64>,
+    /// The seal that its data carries.
+    pub seal: Option<Seal>,
+}
+
+/// Says whose data this is, and that it has every purge up to a position of the bus.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seal {
+    /// The id of the server that it was written to.
+    pub server: u64,
+    /// The position.
+    pub position: Position,
 }
 
 /// The answer to a request for a lease.

@@ -20,6 +20,12 @@ impl Fault {
         Self { answered: false, message: message.into() }
     }
 
+    /// Nothing listens at the server's address.
+    #[cfg(feature = "simulation")]
+    pub fn port_closed() -> Self {
+        Self::unreachable("ConnectionRefused")
+    }
+
     pub(crate) fn unexpected() -> Self {
         Self::refused("Redis gave a reply of an unexpected shape")
     }
@@ -35,6 +41,13 @@ impl Fault {
     /// Whether the server's error has this code, such as `NOSCRIPT`.
     pub fn has_code(&self, code: &str) -> bool {
         self.answered && self.message.starts_with(code)
+    }
+
+    /// Whether it proves that the server takes no purges: its port is closed, or it says so.
+    pub(crate) fn shows_server_down(&self) -> bool {
+        ["ConnectionRefused", "LOADING", "READONLY", "CLUSTERDOWN"]
+            .iter()
+            .any(|it| self.mentions(it))
     }
 
     pub(crate) fn mentions(&self, text: &str) -> bool {

@@ -1,19 +1,30 @@
-//! Whether an instance is connected, across one session after another.
+//! Whether an instance is connected and confirmed, across one session after another.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::contract::{Roster, UNKNOWN_MEMBERS};
+use super::message::MemberId;
 use super::session::Session;
 use crate::config::Config;
-use crate::telemetry::{Connection, Counter, Health, contain_panic};
+use crate::model::Trust;
+use crate::runtime::Time;
+use crate::telemetry::{Connection, Counter, Health, Member, contain_panic};
 
 pub(crate) struct Link {
+    id: MemberId,
     state: watch::Sender<State>,
+    /// Whether the state is `Up`, for hits to read without a lock.
+    is_up: AtomicBool,
+    confirmed_until: AtomicI64,
     bus_live: AtomicBool,
+    /// The members at the last heartbeat.
+    members: Mutex<Vec<MemberId>>,
     config: Arc<Config>,
 }
 
@@ -21,19 +32,45 @@ enum State {
     NotConfigured,
     Connecting,
     Up(Arc<Session>),
-    /// The breaker is open, for this cause.
-    Down(String),
+    /// The breaker is open. If a connection is expected, requests that need Redis wait for it.
+    Down {
+        cause: String,
+        expects_connection: bool,
+    },
     Closed,
 }
 
 impl Link {
-    pub fn new(has_redis: bool, config: Arc<Config>) -> Self {
-        let state = if has_redis { State::Connecting } else { State::NotConfigured };
-        Self { state: watch::Sender::new(state), bus_live: AtomicBool::new(false), config }
+    pub fn new(config: Arc<Config>) -> Self {
+        let confirmed_until = if config.memory_ttl.is_some() { i64::MIN } else { Time::NEVER.0 };
+        Self {
+            id: config.random.draw::<MemberId>().max(UNKNOWN_MEMBERS + 1),
+            state: watch::Sender::new(if config.has_redis {
+                State::Connecting
+            } else {
+                State::NotConfigured
+            }),
+            is_up: AtomicBool::new(false),
+            confirmed_until: AtomicI64::new(confirmed_until),
+            bus_live: AtomicBool::new(false),
+            members: Mutex::default(),
+            config,
+        }
+    }
+
+    pub fn id(&self) -> MemberId {
+        self.id
+    }
+
+    /// Read this *before* the ledger, which then has every purge that the confirmation rests on.
+    #[inline]
+    pub fn trust(&self) -> Trust {
+        let confirmed_until = Time(self.confirmed_until.load(SeqCst));
+        Trust { confirmed_until, is_connected: self.is_up.load(SeqCst), has_failed: false }
     }
 
     pub fn is_configured(&self) -> bool {
-        !matches!(*self.state.borrow(), State::NotConfigured)
+        self.config.has_redis
     }
 
     pub fn is_closed(&self) -> bool {
@@ -47,20 +84,21 @@ impl Link {
         }
     }
 
-    /// Waits for the first attempt to connect, up to the Redis timeout. Returns whether it ended.
+    /// Waits for the first attempt to connect, at the start or after a connection was closed, up to
+    /// the Redis timeout. Returns whether there is a Redis and that attempt has ended.
     pub async fn first_attempt(&self) -> bool {
-        match *self.state.borrow() {
-            State::Connecting => {}
-            ref state => return !matches!(state, State::NotConfigured),
+        let has_ended = |state: &State| {
+            !matches!(state, State::Connecting | State::Down { expects_connection: true, .. })
+        };
+        if has_ended(&self.state.borrow()) {
+            return self.is_configured();
         }
-        let mut state = self.state.subscribe();
-        let ended = state.wait_for(|state| !matches!(state, State::Connecting));
-        timeout(self.config.redis_timeout, ended).await.is_ok()
+        timeout(self.config.redis_timeout, self.state.subscribe().wait_for(has_ended)).await.is_ok()
     }
 
     /// Waits until there is a session, or there never will be one.
     pub async fn ready(&self) {
-        let is_settled = |state: &State| !matches!(state, State::Connecting | State::Down(_));
+        let is_settled = |state: &State| !matches!(state, State::Connecting | State::Down { .. });
         let _ = self.state.subscribe().wait_for(is_settled).await;
     }
 
@@ -69,17 +107,43 @@ impl Link {
         self.session()
     }
 
+    /// Waits for a heartbeat if one is overdue, as it is when a test has moved the clock.
+    pub async fn settle(&self) {
+        let (now, length) = (self.config.clock.now(), self.config.membership());
+        let is_overdue = || self.trust().confirmed_until < now + length / 2;
+        if let Some(session) = self.session().filter(|_| is_overdue()) {
+            session.want_heartbeat();
+            let mut state = self.state.subscribe();
+            let settled = state.wait_for(|state| !matches!(state, State::Up(_)) || !is_overdue());
+            let _ = timeout(self.config.redis_timeout, settled).await;
+        }
+    }
+
+    /// A heartbeat has found these members, and confirms all copies `until` then.
+    pub fn confirm(&self, until: Time, roster: &Roster) {
+        let members = roster.members.keys().copied().filter(|&id| id != UNKNOWN_MEMBERS).collect();
+        *self.members.lock() = members;
+        self.state.send_modify(|_| _ = self.confirmed_until.fetch_max(until.0, SeqCst));
+    }
+
+    pub fn member_count(&self) -> usize {
+        self.members.lock().len()
+    }
+
     pub fn set_up(&self, session: Arc<Session>) {
         self.set_bus_live(true);
         self.config.telemetry.add(Counter::Connections, 1);
-        self.state.send_replace(State::Up(session));
+        self.set(State::Up(session));
         contain_panic(|| tracing::info!(cache = self.config.namespace, "connected to Redis"));
     }
 
-    pub fn set_down(&self, fault: String) {
-        if !matches!(self.state.send_replace(State::Down(fault.clone())), State::Down(_)) {
-            let cache = &self.config.namespace;
-            tracing::warn!(cache, %fault, "Redis is unavailable; serving from memory and the origin");
+    pub fn set_down(&self, cause: String, expects_connection: bool) {
+        let was_down = matches!(*self.state.borrow(), State::Down { .. });
+        self.set(State::Down { cause: cause.clone(), expects_connection });
+        if !was_down {
+            let (cache, fault) = (&self.config.namespace, cause);
+            let message = "Redis is unavailable; serving from memory and the origin";
+            contain_panic(|| tracing::warn!(cache, %fault, "{message}"));
         }
     }
 
@@ -88,9 +152,16 @@ impl Link {
     }
 
     pub fn close(&self) {
-        if self.is_configured() {
-            self.state.send_replace(State::Closed);
-        }
+        self.set(State::Closed);
+    }
+
+    fn set(&self, new: State) {
+        self.state.send_modify(|state| {
+            if !matches!(state, State::NotConfigured | State::Closed) {
+                self.is_up.store(matches!(new, State::Up(_)), SeqCst);
+                *state = new;
+            }
+        });
     }
 
     pub fn health(&self, queued_invalidations: usize) -> Health {
@@ -98,10 +169,18 @@ impl Link {
             State::NotConfigured => (Connection::NotConfigured, None),
             State::Connecting => (Connection::Connecting, None),
             State::Up(_) => (Connection::Connected, None),
-            State::Down(cause) => (Connection::Disconnected, Some(cause.clone())),
+            State::Down { cause, .. } => (Connection::Disconnected, Some(cause.clone())),
             State::Closed => (Connection::Closed, None),
         };
-        let bus_live = connection == Connection::Connected && self.bus_live.load(Relaxed);
-        Health { connection, breaker_open: cause.is_some(), bus_live, queued_invalidations, cause }
+        let is_connected = connection == Connection::Connected;
+        let member = |&id: &MemberId| Member { id, is_this_instance: id == self.id };
+        Health {
+            connection,
+            breaker_open: cause.is_some(),
+            bus_live: is_connected && self.bus_live.load(Relaxed),
+            queued_invalidations,
+            cause,
+            members: self.members.lock().iter().filter(|_| is_connected).map(member).collect(),
+        }
     }
 }

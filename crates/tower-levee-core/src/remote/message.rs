@@ -1,15 +1,24 @@
 //! What instances tell each other through the shared tier.
 
-use crate::model::{KeyName, Tag};
+use crate::model::{KeyName, PurgeKind, Tag};
+
+/// The random number by which an instance is known to its fleet.
+pub type MemberId = u64;
 
 /// What a subscription delivers. Any message may be lost without notice.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
     /// A purge, at its position on the bus.
     Announcement(Position, Announcement),
+    /// This member has applied every announcement up to this position.
+    Ack(Position, MemberId),
+    /// This member is waiting for ours to acknowledge the bus up to this position.
+    RollCall(Position, MemberId),
+    /// The same, but sent to all because the register is not whole. Each member renews its entry.
+    RollCallOfAll(Position, MemberId),
     /// The load that held the lease of this key has ended.
     LoadEnded(KeyName, Outcome),
-    /// This connection's heartbeat with this number found the bus counter at this position.
+    /// Our heartbeat with this number found the bus counter at this position.
     Echo(Position, u64),
     /// An announcement could not be read, or the listener fell behind and lost some.
     Garbled,
@@ -41,6 +50,10 @@ pub struct Announcement {
     pub batch: u64,
     /// The tokens are still to be removed, and the same tags will then be announced again.
     pub is_first: bool,
+    /// In Redis, its time is on the fleet's clock.
+    pub kind: PurgeKind,
+    /// The member that waits for everyone to acknowledge it.
+    pub reply_to: Option<MemberId>,
     /// The purged tags.
     pub tags: Vec<Tag>,
 }

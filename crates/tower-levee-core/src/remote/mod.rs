@@ -9,7 +9,5 @@ mod message;
 pub(crate) mod redis;
 mod session;
 
-pub(crate) use self::{
-    breaker::Breaker, contract::*, format::Record, link::Link, session::Session,
-};
+pub(crate) use self::{breaker::Breaker, contract::*, format::Record, link::Link, session::*};
 pub use self::{fault::Fault, format::Stamp, message::*};

@@ -1,18 +1,21 @@
 //! One live connection as the engine uses it: whole entries, on this instance's clock.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::contract::{Change, Fence, Fetched, Remote, Step};
+use super::contract::*;
 use super::fault::Fault;
 use super::format::{self, Record, Stamp};
-use super::message::{Outcome, Position};
-use crate::model::{Entry, EntryMeta, Key, KeyName, Tag, Token, Tokens};
-use crate::runtime::{AtomicTime, Clock, Time};
+use super::message::{Announcement, MemberId, Outcome, Position};
+use crate::config::Config;
+use crate::model::{Entry, EntryMeta, Key, KeyName, PurgeKind, Tag, Token, Tokens};
+use crate::runtime::{AtomicTime, Time};
 
 /// For a copy heavier than this, asking for the stamp alone is worth a command of its own.
 const STAMP_FIRST_ABOVE: u32 = 8 << 10;
@@ -24,8 +27,10 @@ pub(crate) struct Session {
     remote: Box<dyn Remote>,
     /// A key has one flight on an instance, and so at most one waiter here.
     lease_waiters: Mutex<HashMap<KeyName, oneshot::Sender<Outcome>>>,
-    trouble: Notify,
-    clock: Clock,
+    heartbeat_wanted: Notify,
+    /// The longest membership that any member has been seen to have.
+    longest_membership: Mutex<Duration>,
+    config: Arc<Config>,
     /// The fleet's one clock is that of the server with the bus counter. A heartbeat finds how far
     /// it is ahead of ours only to within a round trip, so these are the two bounds. Each
     /// conversion takes the one that makes an entry older, and no entry outlives its TTL.
@@ -38,42 +43,56 @@ pub(crate) struct Session {
 pub(crate) struct Reading {
     /// The stamp of whatever is there, usable or not.
     pub stamp: Stamp,
-    /// It is the entry of which this instance has a copy, and its tokens still match.
+    /// It is the entry of which this instance has a copy, and none of its tokens is gone.
     pub confirms_copy: bool,
-    /// A token of this instance's copy is gone.
-    pub copy_is_purged: bool,
-    /// Another entry, whose tokens all match. Its `loaded_at` is on this instance's clock.
-    pub record: Option<Record>,
+    pub copy_tokens: Validity,
+    /// Another entry, none of whose tokens is gone. Its `loaded_at` is on this instance's clock.
+    pub record: Option<(Record, Validity)>,
+}
+
+/// What the tokens in Redis say of an entry.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Validity {
+    /// A token was purged or evicted.
+    Gone,
+    /// A soft purge ended its freshness at this time.
+    Expired(Time),
+    #[default]
+    Valid,
 }
 
 impl Session {
-    pub fn new(remote: Box<dyn Remote>, clock: Clock) -> Self {
+    pub fn new(remote: Box<dyn Remote>, config: Arc<Config>) -> Self {
         Self {
             remote,
             lease_waiters: Mutex::default(),
-            trouble: Notify::new(),
-            clock,
+            heartbeat_wanted: Notify::new(),
+            longest_membership: Mutex::new(config.membership()),
+            config,
             least_offset: AtomicTime::new(Time(0)),
             most_offset: AtomicTime::new(Time(0)),
         }
     }
 
-    /// Takes one step. If it fails for another cause than a full server, that is
-    /// [`trouble`](Self::trouble).
+    /// Takes one step. If that fails for another cause than a full server, the connection is checked.
     pub async fn send<'a, T>(
         &'a self,
         step: impl FnOnce(&'a dyn Remote) -> Step<'a, T>,
     ) -> Result<T, Fault> {
         let result = step(&*self.remote).await;
         if result.as_ref().is_err_and(|fault| !fault.has_code("OOM")) {
-            self.trouble.notify_one();
+            self.want_heartbeat();
         }
         result
     }
 
-    /// Ends when the connection should be checked, because a step has failed since the last call.
-    pub async fn trouble(&self) {
-        self.trouble.notified().await;
+    /// Brings the next heartbeat forward.
+    pub fn want_heartbeat(&self) {
+        self.heartbeat_wanted.notify_one();
+    }
+
+    pub async fn heartbeat_wanted(&self) {
+        self.heartbeat_wanted.notified().await;
     }
 
     /// Takes one round trip, and one more for an entry with tags that `copy` does not have.
@@ -91,15 +110,16 @@ impl Session {
             (fetched.entry.as_deref().map(Stamp::of_value).unwrap_or_default(), fetched)
         };
 
-        let copy_is_purged = copy.is_some_and(|(_, tokens)| !all_match(tokens, &fetched.tokens));
-        let confirms_copy = !copy_is_purged && copy_stamp.as_ref() == Some(&stamp);
+        let copy_tokens =
+            copy.map_or(Validity::Valid, |(_, tokens)| self.compare(tokens, &fetched.tokens));
+        let confirms_copy = copy_tokens != Validity::Gone && copy_stamp.as_ref() == Some(&stamp);
         let record = match &fetched.entry {
             Some(value) if !confirms_copy => {
                 self.validate(key, value, tags, &fetched.tokens).await?
             }
             _ => None,
         };
-        Ok(Reading { stamp, confirms_copy, copy_is_purged, record })
+        Ok(Reading { stamp, confirms_copy, copy_tokens, record })
     }
 
     /// Reads the tokens of `tags`, and the entry only if its stamp is not `known`.
@@ -121,14 +141,14 @@ impl Session {
         Ok((stamp, fetched))
     }
 
-    /// Decodes `value` if its tokens match. Those of `known_tags` were read together with it.
+    /// Decodes `value` unless a token is gone. Those of `known_tags` were read together with it.
     async fn validate(
         &self,
         key: &Key,
         value: &Bytes,
         known_tags: &[Tag],
-        known_tokens: &[Option<Token>],
-    ) -> Result<Option<Record>, Fault> {
+        known_tokens: &[TagTokens],
+    ) -> Result<Option<(Record, Validity)>, Fault> {
         let has_implicit_tags =
             |record: &Record| record.meta.tags.starts_with(&key.implicit_tags());
         let Some(mut record) = format::decode(key.digest(), value).filter(has_implicit_tags) else {
@@ -136,20 +156,40 @@ impl Session {
         };
         // On a cluster, a token that was read beside the entry can be older than the entry. So a
         // mismatch counts only if the token is read again, after the entry.
-        if record.meta.tags[..] != *known_tags || !all_match(&record.tokens, known_tokens) {
+        let is_known = record.meta.tags[..] == *known_tags;
+        let mut validity =
+            if is_known { self.compare(&record.tokens, known_tokens) } else { Validity::Gone };
+        if validity == Validity::Gone {
             let current = self.send(|remote| remote.get(&record.meta.tags, None)).await?;
-            if !all_match(&record.tokens, &current.tokens) {
-                return Ok(None);
-            }
+            validity = self.compare(&record.tokens, &current.tokens);
         }
-        record.meta.loaded_at =
-            Time(record.meta.loaded_at.0.saturating_sub(self.most_offset.get().0));
-        Ok(Some(record))
+        record.meta.loaded_at = self.to_own_clock(record.meta.loaded_at);
+        Ok((validity != Validity::Gone).then_some((record, validity)))
+    }
+
+    /// A missing token matches nothing, so eviction can only cause misses.
+    fn compare(&self, expected: &[Token], found: &[TagTokens]) -> Validity {
+        let compare = |(expected, found): (&Token, &TagTokens)| {
+            let expired = found.expired.iter().find(|(token, _)| token == expected);
+            match expired {
+                _ if found.current == Some(*expected) => Validity::Valid,
+                Some(&(_, time)) => {
+                    Validity::Expired(self.to_own_clock(time).min(self.config.clock.now()))
+                }
+                None => Validity::Gone,
+            }
+        };
+        expected.iter().zip(found).map(compare).min().unwrap_or(Validity::Gone)
+    }
+
+    pub async fn has_token(&self, tag: Tag) -> Result<bool, Fault> {
+        let fetched = self.send(|remote| remote.get(&[tag], None)).await?;
+        Ok(fetched.tokens.iter().any(|tokens| tokens.current.is_some()))
     }
 
     pub async fn take_tokens(&self, entry: &Entry) -> Result<Tokens, Fault> {
         let (key, implicit_tags) = (entry.key().name(), entry.key().implicit_tags());
-        let life = entry.retention_left(self.clock.now()) + TOKEN_SLACK;
+        let life = entry.retention_left(self.config.clock.now()) + TOKEN_SLACK;
         self.send(|remote| remote.take_tokens(key, &implicit_tags, entry.named_tags(), life)).await
     }
 
@@ -161,30 +201,91 @@ impl Session {
         encode: impl FnOnce(&mut Vec<u8>),
         fence: Fence,
     ) -> Result<bool, Fault> {
-        let loaded_at = Time(entry.meta().loaded_at.0.saturating_add(self.least_offset.get().0));
+        let loaded_at = self.to_fleet_clock(entry.meta().loaded_at);
         let meta = EntryMeta { loaded_at, ..entry.meta().clone() };
         let value =
             format::encode(entry.key().digest(), &meta, &tokens, entry.weight() as usize, encode);
         let _ = entry.tokens().set(tokens);
-        let change = Change::Set(value, entry.retention_left(self.clock.now()));
+        let change = Change::Set(value, entry.retention_left(self.config.clock.now()));
         self.send(|remote| remote.finish(entry.key().name(), fence, change, Outcome::Stored)).await
     }
 
     pub async fn counter(&self) -> Result<Position, Fault> {
         self.send(|remote| remote.counter()).await?.ok_or_else(|| {
             // This brings the next heartbeat forward, which starts a new epoch.
-            self.trouble.notify_one();
+            self.want_heartbeat();
             Fault::refused("the bus counter is gone")
         })
     }
 
-    /// Asks for an echo, relates the fleet's clock to ours, and gives the bus counter.
-    pub async fn heartbeat(&self, number: u64) -> Result<Position, Fault> {
-        let sent = self.clock.unmoved();
-        let (counter, fleet_time) = self.send(|remote| remote.heartbeat(number)).await?;
-        self.least_offset.set(Time(fleet_time.0.saturating_sub(self.clock.unmoved().0)));
-        self.most_offset.set(Time(fleet_time.0.saturating_sub(sent.0)));
-        Ok(counter)
+    pub async fn purge(&self, tags: &[Tag], kind: PurgeKind) -> Result<(), Fault> {
+        let kind = kind.map_time(|time| self.to_fleet_clock(time));
+        self.send(|remote| remote.purge(tags, kind)).await
+    }
+
+    pub async fn announce(
+        &self,
+        tags: &[Tag],
+        announcement: &Announcement,
+    ) -> Result<Roster, Fault> {
+        let kind = announcement.kind.map_time(|time| self.to_fleet_clock(time));
+        let announcement = Announcement { kind, ..announcement.clone() };
+        self.send(|remote| remote.announce(tags, &announcement)).await
+    }
+
+    pub async fn log_after(
+        &self,
+        position: Position,
+    ) -> Result<Vec<(Position, Announcement)>, Fault> {
+        let log = self.send(|remote| remote.log_after(position)).await?;
+        Ok(log.into_iter().map(|(position, purge)| (position, self.to_local_time(purge))).collect())
+    }
+
+    /// Puts the time of a soft purge on this instance's clock.
+    pub fn to_local_time(&self, announcement: Announcement) -> Announcement {
+        let convert = |time| self.to_own_clock(time).min(self.config.clock.now());
+        Announcement { kind: announcement.kind.map_time(convert), ..announcement }
+    }
+
+    /// See [`Remote::heartbeat`]. It also relates the fleet's clock to ours.
+    pub async fn heartbeat(&self, number: u64, length: Option<Duration>) -> Result<Roster, Fault> {
+        let (sent, unknown_for) = (self.config.clock.unmoved(), self.longest_membership());
+        let roster = self.send(|remote| remote.heartbeat(number, length, unknown_for)).await?;
+        self.least_offset.set(Time(roster.time.0.saturating_sub(self.config.clock.unmoved().0)));
+        self.most_offset.set(Time(roster.time.0.saturating_sub(sent.0)));
+        let known = roster.members.iter().filter(|&(&id, _)| id != UNKNOWN_MEMBERS);
+        *self.longest_membership.lock() =
+            known.fold(unknown_for, |longest, (_, &left)| longest.max(left));
+        Ok(roster)
+    }
+
+    pub async fn roll_call(&self, members: &[MemberId]) -> Result<Roster, Fault> {
+        self.send(|remote| remote.roll_call(members, self.longest_membership())).await
+    }
+
+    /// How long a member that the register has lost may still take itself for confirmed.
+    pub fn longest_membership(&self) -> Duration {
+        *self.longest_membership.lock()
+    }
+
+    pub async fn servers(&self) -> Result<Vec<Server>, Fault> {
+        self.remote.servers().await
+    }
+
+    /// Seals each of `servers` that has an id, as having every purge up to `position`.
+    pub async fn seal(&self, servers: &[Server], position: Option<Position>) -> Result<(), Fault> {
+        let seal = |(index, server): (usize, &Server)| {
+            Some(self.remote.seal(index, Seal { server: server.id?, position: position? }))
+        };
+        try_join_all(servers.iter().enumerate().filter_map(seal)).await.map(drop)
+    }
+
+    fn to_fleet_clock(&self, time: Time) -> Time {
+        Time(time.0.saturating_add(self.least_offset.get().0))
+    }
+
+    fn to_own_clock(&self, time: Time) -> Time {
+        Time(time.0.saturating_sub(self.most_offset.get().0))
     }
 
     pub async fn ping(&self) -> Result<(), Fault> {
@@ -215,9 +316,4 @@ impl Session {
     pub fn wake_lease_waiter(&self, key: KeyName, outcome: Outcome) {
         let _ = self.lease_waiters.lock().remove(&key).map(|waiter| waiter.send(outcome));
     }
-}
-
-/// A missing token matches nothing, so eviction can only cause misses.
-fn all_match(expected: &[Token], found: &[Option<Token>]) -> bool {
-    found.iter().copied().eq(expected.iter().copied().map(Some))
 }

@@ -133,6 +133,11 @@ impl AtomicTime {
         self.0.store(time.0, Relaxed);
     }
 
+    /// Returns whether `time` is earlier than this was.
+    pub fn lower_to(&self, time: Time) -> bool {
+        self.0.fetch_min(time.0, Relaxed) > time.0
+    }
+
     /// If this time has come, turns it into "never" and returns true. Of several callers,
     /// only one gets true.
     pub fn claim(&self, now: Time) -> bool {

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::meter::Event;
 pub use self::meter::Meter;
-pub use self::report::{Connection, Health, LayerStats, Stats};
+pub use self::report::{Connection, Health, LayerStats, Member, Stats};
 use self::splits::Splits;
 use crate::model::Key;
 

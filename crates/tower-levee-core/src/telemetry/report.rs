@@ -20,7 +20,8 @@ pub struct Stats {
     pub peak_loads_in_flight: usize,
     /// Tags, paths and keys that this instance was asked to invalidate.
     pub invalidations: u64,
-    /// The times that this instance may have missed an announcement, and so dropped its memory.
+    /// The times that this instance missed announcements that Redis's log no longer had, and so
+    /// dropped its memory.
     pub gaps: u64,
     /// Redis commands that failed or timed out.
     pub redis_errors: u64,
@@ -41,7 +42,7 @@ pub struct LayerStats {
     pub redis_hits: u64,
     /// Requests answered by another request's load on this instance.
     pub collapsed: u64,
-    /// Requests answered under a stale window.
+    /// Requests answered under a stale window, or with a copy that Redis could not confirm.
     pub stale: u64,
     /// Requests answered by their own load.
     pub misses: u64,
@@ -98,6 +99,18 @@ pub struct Health {
     pub queued_invalidations: usize,
     /// Why the connection is down. It holds no password.
     pub cause: Option<String>,
+    /// The instances that purges wait for, as of the last heartbeat. Empty while disconnected.
+    pub members: Vec<Member>,
+}
+
+/// An instance in the fleet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Member {
+    /// A random number that the instance keeps for as long as it runs.
+    pub id: u64,
+    /// Whether it is the instance that was asked.
+    pub is_this_instance: bool,
 }
 
 impl Health {

@@ -15,7 +15,8 @@ pub enum CacheStatus {
     MemoryHit,
     /// A fresh entry from Redis.
     RedisHit,
-    /// An entry from memory, served under `stale-while-revalidate`.
+    /// An entry from memory, served under `stale-while-revalidate`, or while Redis is away and
+    /// cannot confirm it.
     StaleMemoryHit,
     /// An entry from Redis, served under `stale-while-revalidate`.
     StaleRedisHit,

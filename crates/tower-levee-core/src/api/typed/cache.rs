@@ -13,6 +13,7 @@ use super::load::{Encoder, Reason, meter};
 use super::lookup::{Lookup, ValueName, look_up};
 use crate::api::{Cache, CachePolicy, InvalidateError};
 use crate::front_end::{AnyValue, FrontEnd};
+use crate::model::PurgeKind;
 
 type Validate<T> = Arc<dyn Fn(&T) -> bool + Send + Sync>;
 
@@ -155,10 +156,14 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         value: T,
     ) -> Result<(), SetError> {
         let key = self.name_of(key.as_ref()).to_key::<T>();
+        let (cache, pipeline) = (self.front_end.cache(), self.front_end.pipeline(key.clone()));
         let (verdict, reason) = self.encoder().verdict(&Arc::new(value), &policy.into());
-        let purged = self.front_end.invalidate(vec![key.subject()]).await;
-        let is_shared = self.front_end.pipeline(key).set(verdict).await;
+        let purged = cache.without_waiting().purge(vec![key.subject()], PurgeKind::Overwrite).await;
+        let is_shared = pipeline.set(verdict).await;
         purged.map_err(SetError::fleet)?;
+        // Another instance may have loaded the key between the purge and the store. Waiting for this
+        // announcement also waits for that purge.
+        cache.purge(vec![key.own_tag()], PurgeKind::Supersede).await.map_err(SetError::fleet)?;
         match reason {
             Some(reason) => Err(SetError::value(reason.name())),
             None if is_shared => Ok(()),

@@ -15,7 +15,8 @@ pub struct Cached<T> {
 }
 
 impl<T> Cached<T> {
-    /// Whether the value is served under a stale window that was granted for it.
+    /// Whether the value may be out of date: it is served under a stale window that was granted for
+    /// it, or Redis has been away for longer than the memory TTL.
     pub fn is_stale(&self) -> bool {
         self.stale
     }

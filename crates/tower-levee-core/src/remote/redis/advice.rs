@@ -39,8 +39,8 @@ impl Adviser {
         }
     }
 
-    /// Advises on what the server's `INFO memory` shows.
-    pub fn on_memory_info(&self, info: &[u8]) {
+    /// Advises on what the server's `INFO` shows.
+    pub fn on_info(&self, info: &[u8]) {
         if String::from_utf8_lossy(info).contains("maxmemory_policy:noeviction") {
             self.advise_eviction();
         }

@@ -80,11 +80,9 @@ impl Client {
         let client = Self { fred, is_sharded: true, in_flight, adviser, config };
         // Some services pose as one server, but refuse a script whose keys are in two slots.
         let [first, second] = [Tag::NAMESPACE, Tag([1; 16])].map(|tag| names.token(tag));
-        let (two_slots, memory) =
-            (["return 1".into(), number(2), first, second], ["memory".into()]);
-        let (two_slots, info) =
-            tokio::join!(client.route("EVAL", 2, &two_slots), client.route("INFO", 0, &memory));
-        client.adviser.on_memory_info(&info.ok().and_then(Reply::into_bytes).unwrap_or_default());
+        let two_slots = client
+            .route("EVAL", &first, &["return 1".into(), number(2), first.clone(), second])
+            .await;
         let is_sharded = match two_slots {
             Err(fault) if fault.mentions("CROSSSLOT") => true,
             other => other.map(|_| client.fred.is_clustered())?,
@@ -134,7 +132,56 @@ impl Client {
 
     /// Sends a command whose first argument is a key, or stands in for one.
     pub async fn call(&self, name: &'static str, args: &[Bytes]) -> Result<Reply, Fault> {
-        self.route(name, 0, args).await.inspect_err(|fault| self.report(fault))
+        self.call_near(&args[0], name, args).await
+    }
+
+    /// Sends a command to the node that has `key`.
+    pub async fn call_near(
+        &self,
+        key: &[u8],
+        name: &'static str,
+        args: &[Bytes],
+    ) -> Result<Reply, Fault> {
+        self.route(name, key, args).await.inspect_err(|fault| self.report(fault))
+    }
+
+    /// The id of the server that has `key`, unless it keeps its `INFO` to itself.
+    pub async fn server_id(&self, key: &[u8]) -> Result<Option<u64>, Fault> {
+        let info = match self.route("INFO", key, &[]).await {
+            Err(fault) if fault.was_answered() && !fault.shows_server_down() => return Ok(None),
+            reply => reply?.into_bytes().unwrap_or_default(),
+        };
+        self.adviser.on_info(&info);
+        let info = String::from_utf8_lossy(&info);
+        let id = |name: &str| {
+            let digits = info.lines().find_map(|line| line.strip_prefix(name))?;
+            u64::from_str_radix(digits.get(..16)?, 16).ok()
+        };
+        // A server that is promoted a second time keeps its run id, but has another history.
+        Ok(id("run_id:").map(|run| run ^ id("master_replid2:").unwrap_or(0)))
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.fred.is_clustered()
+    }
+
+    /// For each primary, the first of `names` that it has, starting with the primary that has `first`.
+    pub fn one_per_primary(&self, first: &[u8], names: impl Iterator<Item = Bytes>) -> Vec<Bytes> {
+        let Some(cluster) = self.fred.cached_cluster_state() else {
+            return names.take(1).collect();
+        };
+        let (owner, count) = (
+            |key: &[u8]| cluster.get_server(redis_keyslot(key)),
+            cluster.unique_primary_nodes().len(),
+        );
+        let mut chosen = BTreeMap::new();
+        for name in names {
+            chosen.entry((owner(&name) != owner(first), owner(&name))).or_insert(name);
+            if chosen.len() >= count {
+                break;
+            }
+        }
+        chosen.into_values().collect()
     }
 
     /// Runs a script on the node that has `keys`, which must share a slot.
@@ -145,10 +192,10 @@ impl Client {
         args: &[Bytes],
     ) -> Result<Reply, Fault> {
         let mut all = [&[script.digest(), number(keys.len())], keys, args].concat();
-        let mut result = self.route("EVALSHA", 2, &all).await;
+        let mut result = self.route("EVALSHA", &keys[0], &all).await;
         if result.as_ref().is_err_and(|fault| fault.has_code("NOSCRIPT")) {
             all[0] = script.source();
-            result = self.route("EVAL", 2, &all).await;
+            result = self.route("EVAL", &keys[0], &all).await;
         }
         result.inspect_err(|fault| self.report(fault))
     }
@@ -171,13 +218,7 @@ impl Client {
         self.adviser.on_fault(fault);
     }
 
-    /// Sends a command to the node that has the key at `key_at` among its arguments.
-    async fn route(
-        &self,
-        name: &'static str,
-        key_at: usize,
-        args: &[Bytes],
-    ) -> Result<Reply, Fault> {
+    async fn route(&self, name: &'static str, key: &[u8], args: &[Bytes]) -> Result<Reply, Fault> {
         let _permit = match self.in_flight.try_acquire() {
             Ok(permit) => permit,
             Err(_) => tokio::time::timeout(self.config.redis_timeout, self.in_flight.acquire())
@@ -186,7 +227,7 @@ impl Client {
                 .map_err(|_| Fault::unreachable("the connection is closed"))?,
         };
         // For a custom command fred heeds only a slot given by number.
-        let slot = if self.fred.is_clustered() { redis_keyslot(&args[key_at]) } else { 0 };
+        let slot = if self.fred.is_clustered() { redis_keyslot(key) } else { 0 };
         let mut pauses = REDIRECTIONS.into_iter();
         loop {
             let began = self.config.clock.unmoved();

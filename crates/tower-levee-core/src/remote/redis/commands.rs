@@ -1,31 +1,43 @@
 //! Each step of the contract, as Redis commands.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, try_join_all};
 
 use super::client::Client;
 use super::names::Names;
 use super::reader::Reader;
 use super::reply::Reply;
-use super::scripts::{ACQUIRE, FINISH, HEARTBEAT, PURGE, RENEW, TOKENS, hex, millis, number};
+use super::scripts::*;
 use super::sweep::{Chore, Sweeper};
 use super::wire;
-use crate::model::{KeyName, Tag, Token, Tokens};
+use crate::model::{KeyName, PurgeKind, Tag, Token, Tokens};
 use crate::remote::format::STAMP_LEN;
-use crate::remote::{
-    Announcement, Change, Fault, Fence, Fetched, Grant, Outcome, Position, Remote, Stamp, Step,
-};
+use crate::remote::*;
 use crate::runtime::Time;
+
+const LOG_PAGE: usize = 256;
+
+/// A seal must outlive every entry, which is fresh for a year at most and then stale for another.
+const SEAL_LIFE: Duration = Duration::from_secs(2 * 366 * 24 * 3600);
+
+/// Among this many names there is one for every slot.
+const SEAL_NAMES: u32 = 120_000;
 
 pub(super) struct Commands {
     client: Arc<Client>,
     names: Arc<Names>,
     reader: Reader,
     sweeper: Arc<Sweeper>,
-    echo_channel: Bytes,
+    member: MemberId,
+    /// On a cluster, the id of the node that has this connection's subscription.
+    node: AtomicU64,
+    /// The key of each primary's seal.
+    seals: Vec<Bytes>,
 }
 
 impl Commands {
@@ -34,9 +46,11 @@ impl Commands {
         names: Arc<Names>,
         reader: Reader,
         sweeper: Arc<Sweeper>,
-        echo_channel: String,
+        member: MemberId,
     ) -> Self {
-        Self { client, names, reader, sweeper, echo_channel: echo_channel.into() }
+        let seals =
+            client.one_per_primary(&names.counter(), (0..SEAL_NAMES).map(|it| names.seal(it)));
+        Self { client, names, reader, sweeper, member, node: AtomicU64::new(0), seals }
     }
 
     /// [`Remote::take_tokens`] for tags that share a slot. Each says whether it has a set.
@@ -69,30 +83,88 @@ impl Commands {
             .ok_or_else(Fault::unexpected)
     }
 
-    /// [`Remote::purge`] for tags that share a slot.
-    async fn purge_in_slot(
+    /// Runs the purge script for tags that share a slot, and gives what it says of an announcement.
+    async fn run_purge(
         &self,
         tags: &[Tag],
-        announce: Option<&Announcement>,
-    ) -> Result<(), Fault> {
+        kind: PurgeKind,
+        announcement: Option<&Announcement>,
+    ) -> Result<Vec<Reply>, Fault> {
         let (names, purge) = (&self.names, self.client.nonce());
-        let (mut keys, mut args) = (Vec::new(), Vec::new());
+        let mut keys = Vec::new();
         for &tag in tags {
             keys.extend([names.token(tag), names.set(tag), names.sweep_list(tag, purge)]);
         }
-        if let Some(announcement) = announce {
-            keys.push(names.counter());
+        let mut args = match kind {
+            PurgeKind::Expire(time) => vec![time.0.to_le_bytes().to_vec().into()],
+            _ => vec![Bytes::new()],
+        };
+        if let Some(announcement) = announcement {
+            keys.extend_from_slice(names.bus_keys());
             let channel = names.bus_channel().to_owned().into();
-            args = vec![hex(self.client.nonce()), channel, wire::announcement(announcement)];
+            let lists_members = number(u8::from(announcement.reply_to.is_some()));
+            args.extend([
+                hex(self.client.nonce()),
+                channel,
+                wire::announcement(announcement),
+                lists_members,
+            ]);
         }
-        let tokens = self.client.eval(&PURGE, &keys, &args).await?.into_array(tags.len())?;
+        let mut reply = self.client.eval(&PURGE, &keys, &args).await?.into_list()?;
+        let tokens = reply.pop().ok_or_else(Fault::unexpected)?.into_array(tags.len())?;
         for (&tag, token) in tags.iter().zip(tokens) {
             if let Some(token) = token.as_token() {
                 self.sweeper.add(Chore::Sweep { list: names.sweep_list(tag, purge), token });
             }
         }
-        Ok(())
+        Ok(reply)
     }
+
+    /// Runs the heartbeat or the roll call, with the arguments that they share and then its `own`.
+    async fn run_on_register(
+        &self,
+        script: &Script,
+        unknown_for: Duration,
+        own: Vec<Bytes>,
+    ) -> Result<Vec<Reply>, Fault> {
+        let mut args = vec![
+            hex(self.client.nonce()),
+            format!("{:016x}{:016x}", self.member, self.node.load(Relaxed)).into(),
+            self.names.own_channels().into(),
+            self.names.members_channel().to_owned().into(),
+            millis(unknown_for),
+        ];
+        args.extend(own);
+        self.client.eval(script, self.names.bus_keys(), &args).await?.into_list()
+    }
+
+    async fn server(&self, seal_key: &Bytes) -> Result<Server, Fault> {
+        // Unlike GET, MGET takes a key of the wrong type for a missing one.
+        let seal = self.client.call("MGET", std::slice::from_ref(seal_key));
+        let (id, seal) = tokio::try_join!(self.client.server_id(seal_key), seal)?;
+        let seal = seal.into_list()?.pop().and_then(Reply::into_bytes);
+        Ok(Server { id, seal: seal.as_deref().and_then(wire::parse_seal) })
+    }
+}
+
+/// Reads the counter, the time and the members with which a script's reply begins.
+fn roster(reply: &[Reply]) -> Result<Roster, Fault> {
+    let [Reply::Bytes(counter), Reply::Integer(micros), Reply::Array(listed), ..] = reply else {
+        return Err(Fault::unexpected());
+    };
+    let member = |pair: &[Reply]| {
+        let [Reply::Bytes(name), Reply::Bytes(end)] = pair else { return None };
+        let id = MemberId::from_str_radix(str::from_utf8(name.get(..16)?).ok()?, 16).ok()?;
+        let end: i64 = str::from_utf8(end).ok()?.parse().ok()?;
+        Some((
+            id,
+            Duration::from_micros(end.checked_mul(1000)?.checked_sub(*micros)?.try_into().ok()?),
+        ))
+    };
+    // They come in the order of their ends, so a member that is listed twice keeps the later.
+    let members: BTreeMap<_, _> = listed.chunks(2).filter_map(member).collect();
+    let position = wire::parse_position(counter).ok_or_else(Fault::unexpected)?;
+    Ok(Roster { position, members, time: Time(micros.saturating_mul(1000)) })
 }
 
 impl Remote for Commands {
@@ -172,15 +244,32 @@ impl Remote for Commands {
         Box::pin(async { Ok(tokens.await?.into()) })
     }
 
-    fn purge<'a>(&'a self, tags: &'a [Tag], announce: Option<&'a Announcement>) -> Step<'a, ()> {
+    fn purge<'a>(&'a self, tags: &'a [Tag], kind: PurgeKind) -> Step<'a, ()> {
+        let purge = move |tags: Vec<Tag>| async move { self.run_purge(&tags, kind, None).await };
+        let purged = self.client.per_slot(tags.to_vec(), |&tag| self.names.token(tag), purge);
+        Box::pin(async { purged.await.map(drop) })
+    }
+
+    fn announce<'a>(&'a self, tags: &'a [Tag], announcement: &'a Announcement) -> Step<'a, Roster> {
+        Box::pin(async {
+            roster(&self.run_purge(tags, announcement.kind, Some(announcement)).await?)
+        })
+    }
+
+    fn log_after(&self, after: Position) -> Step<'_, Vec<(Position, Announcement)>> {
         Box::pin(async move {
-            if announce.is_some() {
-                return self.purge_in_slot(tags, announce).await;
-            }
-            let purge = |tags: Vec<Tag>| async move {
-                self.purge_in_slot(&tags, None).await.map(|()| Vec::<()>::new())
+            let mut args = vec![self.names.log(), format!("({}", after.number).into()];
+            args.extend(["+inf", "BYSCORE", "LIMIT", "0"].map(Bytes::from));
+            args.push(number(LOG_PAGE));
+            let log = match self.client.call("ZRANGE", &args).await {
+                Err(fault) if fault.has_code("WRONGTYPE") => Vec::new(),
+                reply => reply?.into_list()?,
             };
-            self.client.per_slot(tags.to_vec(), |&tag| self.names.token(tag), purge).await.map(drop)
+            let log =
+                log.into_iter().filter_map(|text| wire::parse_announcement(&text.into_bytes()?));
+            Ok(log
+                .filter(|(position, _)| position.has_reached(after) && *position != after)
+                .collect())
         })
     }
 
@@ -191,16 +280,54 @@ impl Remote for Commands {
         })
     }
 
-    fn heartbeat(&self, number: u64) -> Step<'_, (Position, Time)> {
+    fn heartbeat(
+        &self,
+        number: u64,
+        length: Option<Duration>,
+        unknown_for: Duration,
+    ) -> Step<'_, Roster> {
         Box::pin(async move {
-            let args =
-                [hex(self.client.nonce()), self.echo_channel.clone(), format!("{number:x}").into()];
-            let reply = self.client.eval(&HEARTBEAT, &[self.names.counter()], &args).await?;
-            let [Reply::Bytes(counter), Reply::Integer(micros)] = &reply.into_array(2)?[..] else {
-                return Err(Fault::unexpected());
-            };
-            let counter = wire::parse_position(counter).ok_or_else(Fault::unexpected)?;
-            Ok((counter, Time(micros.saturating_mul(1000))))
+            // A length of zero leaves the register, and must not be rounded up.
+            let length_arg = length.map(|it| if it.is_zero() { "0".into() } else { millis(it) });
+            let args = [hex(number)].into_iter().chain(length_arg).collect();
+            let reply = self.run_on_register(&HEARTBEAT, unknown_for, args).await?;
+            if self.client.is_cluster()
+                && length.is_some()
+                && matches!(reply.last(), Some(Reply::Integer(0)))
+            {
+                return Err(Fault::unreachable("the bus has moved to another node"));
+            }
+            roster(&reply)
+        })
+    }
+
+    fn roll_call<'a>(&'a self, members: &'a [MemberId], unknown_for: Duration) -> Step<'a, Roster> {
+        let args = [millis(LINGER)].into_iter().chain(members.iter().copied().map(hex)).collect();
+        Box::pin(async move { roster(&self.run_on_register(&ROLL_CALL, unknown_for, args).await?) })
+    }
+
+    fn acknowledge(&self, position: Position, to: Option<MemberId>) -> Step<'_, ()> {
+        let to_all = || self.names.members_channel().to_owned();
+        let channel = to.map_or_else(to_all, |member| self.names.own_channel(member));
+        let args = [channel.into(), wire::ack(position, self.member)];
+        Box::pin(async move {
+            self.client.call_near(&self.names.counter(), "PUBLISH", &args).await.map(drop)
+        })
+    }
+
+    fn servers(&self) -> Step<'_, Vec<Server>> {
+        Box::pin(async {
+            let servers = try_join_all(self.seals.iter().map(|key| self.server(key))).await?;
+            let node = servers.first().filter(|_| self.client.is_cluster()).and_then(|it| it.id);
+            self.node.store(node.unwrap_or(0), Relaxed);
+            Ok(servers)
+        })
+    }
+
+    fn seal(&self, index: usize, seal: Seal) -> Step<'_, ()> {
+        let args = [wire::seal(seal), millis(SEAL_LIFE)];
+        Box::pin(async move {
+            self.client.eval(&SEAL, &self.seals[index..=index], &args).await.map(drop)
         })
     }
 

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use fred::interfaces::{ClientLike, EventInterface, PubsubInterface};
 use fred::types::ClusterStateChange;
+use fred::types::config::ServerConfig;
+use fred::util::redis_keyslot;
 use futures_util::{StreamExt, stream};
 use tokio::sync::broadcast::{Receiver, error::RecvError};
 use tokio_util::task::AbortOnDropHandle;
@@ -17,7 +19,7 @@ use super::reader::Reader;
 use super::sweep::Sweeper;
 use super::{sentinel, wire};
 use crate::config::Config;
-use crate::remote::{Connection, Connector, Fault, Message, Step};
+use crate::remote::{Connection, Connector, Fault, MemberId, Message, Step};
 
 /// What lasts from one connection to the next.
 #[derive(Clone)]
@@ -41,33 +43,52 @@ impl RedisConnector {
     }
 
     /// Opens one client for commands and one for messages.
-    async fn open(self) -> Result<Connection, Fault> {
+    async fn open(self, member: MemberId) -> Result<Connection, Fault> {
         let Self { endpoint, names, sweeper, adviser, config } = self;
         let server = endpoint.next_config();
-        let [fred, subscriber] =
-            [(); 2].map(|()| endpoint.client(server.clone(), config.redis_timeout));
-        let routers = tokio::try_join!(connect(&fred), connect(&subscriber))?;
+        let fred = endpoint.client(server.clone(), config.redis_timeout);
+        let (commands_router, subscriber, subscriber_router);
+        if server.server.is_clustered() {
+            // Only the node that has a subscription can tell that it is gone, so all subscribe at
+            // the one where the bus's scripts run.
+            commands_router = connect(&fred).await?;
+            let cluster = fred.cached_cluster_state();
+            let node =
+                cluster.and_then(|it| it.get_server(redis_keyslot(&names.counter())).cloned());
+            let node =
+                node.ok_or_else(|| Fault::unreachable("no node serves the slot of the bus"))?;
+            let node = fred::types::config::Config {
+                server: ServerConfig::Centralized { server: node },
+                ..server.clone()
+            };
+            subscriber = endpoint.client(node, config.redis_timeout);
+            subscriber_router = connect(&subscriber).await?;
+        } else {
+            subscriber = endpoint.client(server.clone(), config.redis_timeout);
+            (commands_router, subscriber_router) =
+                tokio::try_join!(connect(&fred), connect(&subscriber))?;
+        }
         let primaries = fred.active_connections();
         endpoint.remember(primaries.clone());
         let topology = fred.cluster_change_rx();
-        let client = Arc::new(Client::open(fred, &names, adviser, config.clone()).await?);
 
-        let echo_channel = names.echo_channel(config.random.draw());
         let messages = stream::unfold((subscriber.message_rx(), names.clone()), next_message);
-        subscriber
-            .subscribe(vec![names.bus_channel(), names.wake_channel(), &echo_channel])
-            .await?;
+        let own_channel = names.own_channel(member);
+        let channels =
+            vec![names.bus_channel(), names.wake_channel(), names.members_channel(), &own_channel];
+        subscriber.subscribe(channels).await?;
+        let client = Arc::new(Client::open(fred, &names, adviser, config.clone()).await?);
 
         let (reader, reading) = Reader::new(client.clone(), names.clone());
         let reading = AbortOnDropHandle::new(tokio::spawn(reading));
-        let commands = Commands::new(client.clone(), names, reader, sweeper.clone(), echo_channel);
+        let commands = Commands::new(client.clone(), names, reader, sweeper.clone(), member);
         let closing = client.close_on_drop();
         let driver = async move {
             let _closing = closing;
             tokio::select! {
                 biased;
-                fault = closed(routers.0) => fault,
-                fault = closed(routers.1) => fault,
+                fault = closed(commands_router) => fault,
+                fault = closed(subscriber_router) => fault,
                 () = primary_removed(topology) => Fault::unreachable("the cluster's primaries changed"),
                 () = sentinel::failover(&endpoint, &server, &primaries, &config) => {
                     Fault::unreachable("Sentinel names another primary")
@@ -85,8 +106,8 @@ impl RedisConnector {
 }
 
 impl Connector for RedisConnector {
-    fn connect(&self) -> Step<'_, Connection> {
-        Box::pin(self.clone().open())
+    fn connect(&self, member: MemberId) -> Step<'_, Connection> {
+        Box::pin(self.clone().open(member))
     }
 
     fn explain(&self, fault: Fault) -> String {
@@ -104,10 +125,14 @@ async fn next_message((mut receiver, names): Subscription) -> Option<(Message, S
                 let text = published.value.into_bytes().unwrap_or_default();
                 match &*published.channel {
                     channel if channel == names.bus_channel() => {
-                        wire::parse_announcement(&text).or(Some(Message::Garbled))
+                        let announcement = wire::parse_announcement(&text);
+                        Some(
+                            announcement
+                                .map_or(Message::Garbled, |(at, it)| Message::Announcement(at, it)),
+                        )
                     }
                     channel if channel == names.wake_channel() => wire::parse_load_ended(&text),
-                    _ => wire::parse_echo(&text),
+                    channel => wire::parse_direct(&text, channel == names.members_channel()),
                 }
             }
             Err(RecvError::Lagged(_)) => Some(Message::Garbled),

@@ -7,6 +7,7 @@
 use bytes::{Bytes, BytesMut};
 
 use crate::model::{KeyName, Tag};
+use crate::remote::MemberId;
 use crate::remote::format::VERSION;
 
 const DIGITS: usize = 32;
@@ -14,7 +15,9 @@ const DIGITS: usize = 32;
 pub(super) struct Names {
     /// `levee:<namespace>:`
     prefix: String,
-    counter: Bytes,
+    /// The counter, the register and the log, which share a slot.
+    bus_keys: [Bytes; 3],
+    members_channel: String,
     bus_channel: String,
     wake_channel: String,
 }
@@ -23,7 +26,11 @@ impl Names {
     pub fn new(namespace: &str, database: u8) -> Self {
         let prefix = format!("levee:{namespace}:");
         Self {
-            counter: format!("{prefix}bus").into(),
+            bus_keys: ["", "-members", "-log"].map(|name| match name {
+                "" => format!("{prefix}bus").into(),
+                _ => format!("{prefix}bus{name}{{{prefix}bus}}").into(),
+            }),
+            members_channel: format!("{prefix}members:{database}"),
             bus_channel: format!("{prefix}bus:{database}"),
             wake_channel: format!("{prefix}wake{VERSION}:{database}"),
             prefix,
@@ -31,7 +38,20 @@ impl Names {
     }
 
     pub fn counter(&self) -> Bytes {
-        self.counter.clone()
+        self.bus_keys[0].clone()
+    }
+
+    pub fn log(&self) -> Bytes {
+        self.bus_keys[2].clone()
+    }
+
+    pub fn bus_keys(&self) -> &[Bytes; 3] {
+        &self.bus_keys
+    }
+
+    /// One of the names that a seal can have. Each is in another slot.
+    pub fn seal(&self, number: u32) -> Bytes {
+        format!("{}bus-seal{{{number}}}", self.prefix).into()
     }
 
     pub fn bus_channel(&self) -> &str {
@@ -43,9 +63,18 @@ impl Names {
         &self.wake_channel
     }
 
-    /// A channel that only one connection listens to.
-    pub fn echo_channel(&self, nonce: u64) -> String {
-        format!("{}echo:{nonce:016x}", self.prefix)
+    /// Carries what is for every member, and only members listen to it.
+    pub fn members_channel(&self) -> &str {
+        &self.members_channel
+    }
+
+    /// The start of each member's own channel, which its id follows.
+    pub fn own_channels(&self) -> String {
+        format!("{}echo:", self.prefix)
+    }
+
+    pub fn own_channel(&self, member: MemberId) -> String {
+        format!("{}{member:016x}", self.own_channels())
     }
 
     pub fn entry(&self, key: KeyName) -> Bytes {

@@ -14,8 +14,8 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use super::client::Client;
 use super::names::Names;
 use super::reply::Reply;
-use crate::model::{KeyName, Tag, Tags, Token};
-use crate::remote::{Fault, Fetched};
+use crate::model::{KeyName, Tag, Tags};
+use crate::remote::{Fault, Fetched, TagTokens};
 use crate::runtime::Time;
 
 /// With this many reads a batch leaves, so that Redis works on it while the next one is made.
@@ -74,9 +74,9 @@ impl Read {
     }
 
     /// Takes the values of those keys from `values`.
-    fn answer(self, namespace: Option<Token>, values: &mut impl Iterator<Item = Reply>) {
-        let own_tokens = values.take(self.tags.len() - 1).map(|value| value.as_token());
-        let tokens = std::iter::once(namespace).chain(own_tokens).collect();
+    fn answer(self, namespace: &TagTokens, values: &mut impl Iterator<Item = Reply>) {
+        let own_tokens = values.take(self.tags.len() - 1).map(Reply::into_tokens);
+        let tokens = std::iter::once(namespace.clone()).chain(own_tokens).collect();
         let entry = self.entry.and_then(|_| values.next()?.into_bytes());
         let _ = self.reply.send(Fetched { tokens, entry });
     }
@@ -133,8 +133,8 @@ impl Batcher {
             return Box::pin(self.answer_each(batch, keys)).await;
         }
         let mut values = self.mget(keys).await?.into_iter();
-        let namespace = values.next().and_then(|value| value.as_token());
-        batch.into_iter().for_each(|read| read.answer(namespace, &mut values));
+        let namespace = values.next().map(Reply::into_tokens).unwrap_or_default();
+        batch.into_iter().for_each(|read| read.answer(&namespace, &mut values));
         Ok(())
     }
 
@@ -145,10 +145,10 @@ impl Batcher {
         let namespace = mget(1);
         let each = join_all(batch.iter().map(Read::key_count).map(mget));
         let (namespace, each) = tokio::join!(namespace, each);
-        let namespace = namespace?.first().and_then(Reply::as_token);
+        let namespace = namespace?.pop().map(Reply::into_tokens).unwrap_or_default();
         for (read, values) in batch.into_iter().zip(each) {
             if let Ok(values) = values {
-                read.answer(namespace, &mut values.into_iter());
+                read.answer(&namespace, &mut values.into_iter());
             }
         }
         Ok(())

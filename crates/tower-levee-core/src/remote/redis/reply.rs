@@ -4,8 +4,9 @@ use bytes::Bytes;
 use fred::error::{Error, ErrorKind};
 use fred::types::Resp3Frame;
 
+use super::wire;
 use crate::model::Token;
-use crate::remote::Fault;
+use crate::remote::{Fault, TagTokens};
 
 #[derive(Clone, Debug)]
 pub(super) enum Reply {
@@ -48,6 +49,18 @@ impl Reply {
         }
     }
 
+    /// The value of a tag's key.
+    pub fn into_tokens(self) -> TagTokens {
+        wire::parse_tokens(&self.into_bytes().unwrap_or_default())
+    }
+
+    pub fn into_list(self) -> Result<Vec<Reply>, Fault> {
+        match self {
+            Self::Array(replies) => Ok(replies),
+            _ => Err(Fault::unexpected()),
+        }
+    }
+
     pub fn into_integer(self) -> Result<i64, Fault> {
         match self {
             Self::Integer(integer) => Ok(integer),
@@ -57,10 +70,7 @@ impl Reply {
 
     /// The elements of an array, which must have `len` of them.
     pub fn into_array(self, len: usize) -> Result<Vec<Reply>, Fault> {
-        match self {
-            Self::Array(replies) if replies.len() == len => Ok(replies),
-            _ => Err(Fault::unexpected()),
-        }
+        Some(self.into_list()?).filter(|replies| replies.len() == len).ok_or_else(Fault::unexpected)
     }
 }
 

@@ -92,10 +92,13 @@ impl Chore {
             }
             Self::Sweep { list, token } => {
                 let popped = client.call("ZPOPMIN", &[list.clone(), number(SWEEP_STEP)]).await?;
-                let Reply::Array(popped) = popped else { return Err(Fault::unexpected()) };
                 // Members alternate with their scores.
-                let entries: Vec<_> =
-                    popped.into_iter().step_by(2).filter_map(Reply::into_bytes).collect();
+                let entries: Vec<_> = popped
+                    .into_list()?
+                    .into_iter()
+                    .step_by(2)
+                    .filter_map(Reply::into_bytes)
+                    .collect();
                 let has_more = entries.len() == SWEEP_STEP;
                 let args = &[token.to_vec().into(), number(HEAD_LEN - 1)];
                 let sweep = |keys: Vec<Bytes>| async move {

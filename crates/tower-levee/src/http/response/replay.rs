@@ -40,12 +40,10 @@ pub(crate) fn from_memory(
 pub(crate) fn from_hit<R: Body>(hit: &Hit, miss: &MissContext) -> Response<CacheBody<R>> {
     let stored: &StoredResponse = hit.value().downcast_ref().expect("the request has accepted it");
     let status = match (hit.source(), hit.is_stale()) {
-        (Source::Memory | Source::Unconfirmed, false) => CacheStatus::MemoryHit,
+        (Source::Memory | Source::Outage, false) => CacheStatus::MemoryHit,
         (Source::Redis, false) => CacheStatus::RedisHit,
         (Source::Flight, false) => CacheStatus::Collapsed,
-        (Source::Memory | Source::Unconfirmed | Source::Flight, true) => {
-            CacheStatus::StaleMemoryHit
-        }
+        (Source::Memory | Source::Outage | Source::Flight, true) => CacheStatus::StaleMemoryHit,
         (Source::Redis, true) => CacheStatus::StaleRedisHit,
         (Source::StandIn, _) => CacheStatus::StaleIfError,
     };

@@ -5,13 +5,14 @@ local function write_counter(key, epoch, number)
   redis.call('SET', key, string.format('%s %d', epoch, number), 'PX', COUNTER_TTL)
 end
 
--- A counter that is missing or malformed starts `new_epoch`.
-local function read_counter(key, new_epoch)
+-- A counter that is missing or malformed starts `new_epoch`. A caller that is about to write it
+-- need not have its life renewed.
+local function read_counter(key, new_epoch, will_write)
   local text = redis.pcall('GET', key)
   if type(text) == 'string' then
     local epoch, number = string.match(text, '^(%x+) (%d+)$')
     if epoch and #epoch == 16 and #number <= 15 then
-      if redis.call('PTTL', key) < COUNTER_TTL / 2 then
+      if not will_write and redis.call('PTTL', key) < COUNTER_TTL / 2 then
         redis.call('PEXPIRE', key, COUNTER_TTL)
       end
       return epoch, tonumber(number)

@@ -1,7 +1,26 @@
--- Reads the bus counter and the time, and sends an echo to the instance that asks.
--- KEYS: counter. ARGV: new epoch, echo channel, nonce.
-local epoch, number = read_counter(KEYS[1], ARGV[1])
-local position = string.format('%s %d', epoch, number)
-redis.call('PUBLISH', ARGV[2], position .. ' ' .. ARGV[3])
-local time = redis.call('TIME')
-return { position, time[1] * 1000000 + time[2] }
+-- Sends an echo to the member that asks, and renews its membership.
+-- Its own ARGV: the heartbeat's number, and the membership in ms if there is to be one.
+-- Returns the counter, the time, the members, and how many subscribers here got the echo.
+local echoed = redis.call('PUBLISH', channel_of(own_name), 'echo ' .. position .. ' ' .. ARGV[6])
+
+if ARGV[7] then
+  open_register()
+  set_end(register, own_name, now + ARGV[7])
+  keep(register, math.max(tonumber(ARGV[7]), COUNTER_TTL / 2))
+  -- Members that have run out help to account for the subscribers, so they stay until that is done.
+  if account_for_all('') then
+    local ended = redis.call('ZCOUNT', register, '-inf', string.format('(%d', now))
+    if ended > 0 then
+      redis.call('ZREMRANGEBYRANK', register, 0, ended - 1)
+    end
+  end
+
+  -- A log of another epoch would push the new announcements out.
+  local last = redis.pcall('ZRANGE', KEYS[3], -1, -1)
+  if last.err or last[1] and string.sub(last[1], 1, 16) ~= string.sub(position, 1, 16) then
+    redis.call('UNLINK', KEYS[3])
+  elseif last[1] then
+    keep(KEYS[3], COUNTER_TTL / 2)
+  end
+end
+return { position, micros, list_members(register, now), echoed }

@@ -25,19 +25,19 @@ impl Script {
     }
 }
 
-/// The bus has to work while Redis is full.
+/// Joins files into one script. The bus has to work while Redis is full.
 macro_rules! bus_script {
-    ($file:literal) => {
-        Script::new(concat!(
-            "#!lua flags=allow-oom\n",
-            include_str!("counter.lua"),
-            include_str!($file)
-        ))
+    ($($file:literal),*) => {
+        Script::new(concat!("#!lua flags=allow-oom\n", $(include_str!($file)),*))
     };
 }
 
-pub(super) static HEARTBEAT: Script = bus_script!("heartbeat.lua");
-pub(super) static PURGE: Script = bus_script!("purge.lua");
+pub(super) static HEARTBEAT: Script =
+    bus_script!("counter.lua", "register.lua", "members.lua", "heartbeat.lua");
+pub(super) static ROLL_CALL: Script =
+    bus_script!("counter.lua", "register.lua", "members.lua", "roll_call.lua");
+pub(super) static PURGE: Script = bus_script!("counter.lua", "register.lua", "purge.lua");
+pub(super) static SEAL: Script = bus_script!("seal.lua");
 pub(super) static TOKENS: Script = Script::new(include_str!("tokens.lua"));
 pub(super) static ACQUIRE: Script = Script::new(include_str!("acquire.lua"));
 pub(super) static RENEW: Script = Script::new(include_str!("renew.lua"));

@@ -25,12 +25,17 @@ end
 
 local result = {}
 for i = 1, #KEYS, 2 do
-  local token = redis.pcall('GET', KEYS[i])
-  if type(token) == 'string' and #token == #ARGV[i + 2] then
-    outlive(KEYS[i])
-  else
-    token = ARGV[i + 2]
+  -- The current token is followed by those that soft purges have ended, and may be all zeros.
+  local tokens, token = redis.pcall('GET', KEYS[i]), ARGV[i + 2]
+  if type(tokens) ~= 'string' or #tokens % 16 ~= 8 then
     redis.call('SET', KEYS[i], token, 'PX', ARGV[1])
+  else
+    if string.sub(tokens, 1, 8) == string.rep('\0', 8) then
+      redis.call('SET', KEYS[i], token .. string.sub(tokens, 9), 'KEEPTTL')
+    else
+      token = string.sub(tokens, 1, 8)
+    end
+    outlive(KEYS[i])
   end
   result[i] = token
   result[i + 1] = ARGV[i + 3] == '1' and enlist(KEYS[i + 1]) and 1 or 0

@@ -1,0 +1,51 @@
+//! Telling the members that wait for a purge how far this instance has applied the bus.
+//!
+//! An acknowledgement names a position, not a purge, so one answers all that came before it.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::remote::MemberId;
+
+/// Up to this many members acknowledge as fast as they can.
+const SMALL_FLEET: usize = 8;
+
+/// In a larger fleet, each pauses this long for each member after it has acknowledged. So the whole
+/// fleet sends about 1,300 a second, however many purges there are.
+const PAUSE_PER_MEMBER: Duration = Duration::from_micros(750);
+
+/// Short enough that no roll call asks for an acknowledgement which is only being held back.
+const LONGEST_PAUSE: Duration = Duration::from_millis(35);
+
+#[derive(Default)]
+pub(super) struct OwedAcks {
+    /// `Some(None)` if several members wait. One message to everybody then answers them all.
+    owed: Mutex<Option<Option<MemberId>>>,
+    added: Notify,
+}
+
+impl OwedAcks {
+    pub fn add(&self, asker: MemberId) {
+        let mut owed = self.owed.lock();
+        *owed = Some(owed.unwrap_or(Some(asker)).filter(|&only| only == asker));
+        self.added.notify_one();
+    }
+
+    /// Waits until an acknowledgement is owed, and gives the member that it is for, if it is one.
+    pub async fn next(&self) -> Option<MemberId> {
+        loop {
+            if let Some(to) = self.owed.lock().take() {
+                return to;
+            }
+            self.added.notified().await;
+        }
+    }
+}
+
+/// How long a member of a fleet of this size waits between two acknowledgements.
+pub(super) fn pause(members: usize) -> Option<Duration> {
+    (members > SMALL_FLEET)
+        .then(|| PAUSE_PER_MEMBER.saturating_mul(members as u32).min(LONGEST_PAUSE))
+}
