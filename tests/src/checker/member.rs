@@ -6,13 +6,13 @@ use axum::extract::{Path, State};
 use axum::response::IntoResponse;
 use axum::{Extension, Router};
 use http::StatusCode;
+use levee_simulator::checks::{Answer, Caller, Purge, Read, Target};
 use levee_testkit::{OriginError, Proxy};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use serde::{Deserialize, Serialize};
 use tower_levee::{Cache, CachePolicy, Cached, HttpCacheLayer};
 
-use super::history::{Answer, Purge, Read, Target};
 use super::source::{KEYS, PURGED_KEYS, Run, Source, TAGS};
 use crate::web::{get, request, send};
 
@@ -107,7 +107,7 @@ pub(super) async fn inspect(witness: &Cache, run: &Run, rng: &mut StdRng) {
 }
 
 fn record(run: &Run, instance: Option<usize>, key: u32, began: Duration, answer: Answer) {
-    let read = Read { instance, key, began, ended: run.now(), answer };
+    let read = Read { instance, key, caller: Caller::Anonymous, began, ended: run.now(), answer };
     run.history().reads.push(read);
 }
 

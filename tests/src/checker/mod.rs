@@ -1,5 +1,5 @@
 //! A consistency checker: a fleet under seeded random traffic, whose recorded history is checked
-//! against the promises about TTLs and invalidation. [`Rule`] lists what it catches.
+//! against the promises about TTLs and invalidation. The rules are those of [`answers`].
 //!
 //! Three instances, each behind its own fault proxy, read and purge typed values and HTTP
 //! responses. A fourth, the witness, trusts no copy in memory and so shows what Redis would serve.
@@ -7,9 +7,7 @@
 
 mod deployment;
 mod fault;
-mod history;
 mod member;
-mod rules;
 mod source;
 
 use std::fmt;
@@ -18,6 +16,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
+use levee_simulator::checks::answers::{self, Timing};
+use levee_simulator::checks::{Findings, Rule, Violation};
 use levee_testkit::{Origin, PATIENCE, eventually, within};
 use rand::RngExt;
 use rand::rngs::StdRng;
@@ -27,7 +27,6 @@ use tower_levee::{Cache, Stats};
 pub use self::deployment::{Deployment, Topology};
 pub use self::fault::Fault;
 use self::member::Member;
-pub use self::rules::{Rule, Violation};
 use self::source::{Run, Source};
 use crate::fleet::connected;
 
@@ -35,6 +34,8 @@ const INSTANCES: usize = 3;
 const CALLERS_PER_INSTANCE: usize = 6;
 const MAX_LOADS: usize = 4;
 const MEMORY_TTL: Duration = Duration::from_secs(1);
+const TIMING: Timing =
+    Timing { memory_ttl: MEMORY_TTL, preemption: Duration::from_secs(1), delivery: None };
 
 /// A fleet with traffic running.
 #[derive(Debug)]
@@ -124,7 +125,9 @@ impl<'a> Checker<'a> {
             self.violations.push(Violation { rule: Rule::Failed, evidence: error.to_string() });
         }
         let mut history = self.run.history();
-        self.violations.extend(rules::check(&history, MEMORY_TTL));
+        let mut findings = Findings::default();
+        answers::check(&history, TIMING, &mut findings);
+        self.violations.extend(findings.violations);
         history.forget(self.run.now());
         self.violations.is_empty()
     }

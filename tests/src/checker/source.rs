@@ -4,12 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use levee_simulator::checks::{History, Load};
 use levee_testkit::{Origin, OriginError};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tower_levee::CachePolicy;
-
-use super::history::{History, Load};
 
 /// Even keys are typed values, and odd ones are HTTP paths.
 pub(super) const KEYS: u32 = 40;
@@ -87,7 +86,7 @@ impl Source {
             _ => (policy, Duration::ZERO),
         };
         let (instance, ended) = (self.instance, self.run.now());
-        let load = Load { instance, key, tags, began, ended, ttl, stale_window };
+        let load = Load { instance, key, tags, began, ended, ttl, stale_window, ..Load::default() };
         self.run.history().loads.insert(number, load);
         Ok((number, policy))
     }

@@ -1,0 +1,171 @@
+//! The rules about what a read may be given: P3, P4 and P5.
+//!
+//! No rule waits out a guessed delay. Where the promise is "in milliseconds", the rule asks for
+//! proof that the instance has caught up with the bus, and from then on allows nothing.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::findings::{Findings, Rule, Violation};
+use super::history::{Answer, Harm, History, Load, Product, Purge, Read};
+
+/// The times that the rules allow for.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// The instances' memory TTL.
+    pub memory_ttl: Duration,
+    /// The cache dates an entry when the load has returned, which a busy machine can delay by this.
+    pub preemption: Duration,
+    /// Known only where the history has every trouble and the network's delays are bounded.
+    pub delivery: Option<Delivery>,
+}
+
+/// How long after a purge is acknowledged another instance has applied it, at most.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    /// If the announcement arrives.
+    pub by_announcement: Duration,
+    /// If it is lost.
+    pub by_heartbeat: Duration,
+}
+
+/// Checks every read of `history`.
+pub fn check(history: &History, timing: Timing, findings: &mut Findings) {
+    let judge = Judge::new(history, timing);
+    let mut last_served = HashMap::new();
+    for read in &history.reads {
+        match read.answer {
+            Answer::Body { load, stale } => {
+                findings.violations.extend(judge.body(read, load, stale));
+                // A rule has applied if it would have forbidden the body that was served before.
+                let before = last_served.insert((read.instance, read.key), load);
+                if let Some(averted) = before.and_then(|before| judge.body(read, before, false)) {
+                    findings.applied.add(averted.rule, 1);
+                }
+            }
+            Answer::Broken(ref evidence) => {
+                findings.require(Rule::Failed, false, || evidence.clone());
+            }
+            Answer::Nothing | Answer::Overloaded | Answer::TimedOut => {}
+        }
+    }
+}
+
+struct Judge<'a> {
+    history: &'a History,
+    timing: Timing,
+    /// For each load, the read that first had its body.
+    first_read: HashMap<u64, &'a Read>,
+    /// For each instance, pairs that say "from this time on it has heard all up to that time",
+    /// rising in both.
+    heard: HashMap<usize, Vec<(Duration, Duration)>>,
+}
+
+impl<'a> Judge<'a> {
+    fn new(history: &'a History, timing: Timing) -> Self {
+        let mut judge = Self { history, timing, first_read: HashMap::new(), heard: HashMap::new() };
+        let mut reads: Vec<_> = history.reads.iter().collect();
+        reads.sort_by_key(|read| read.ended);
+        for read in reads {
+            let Answer::Body { load: number, .. } = read.answer else { continue };
+            let Some(load) = history.loads.get(&number) else { continue };
+            judge.first_read.entry(number).or_insert(read);
+            // A body that turns up on another instance went through Redis, and an instance catches
+            // up with the bus between the end of a load and its store.
+            let heard = judge.heard.entry(load.instance).or_default();
+            if read.instance != Some(load.instance)
+                && load.product == Product::Cacheable
+                && heard.last().is_none_or(|&(_, up_to)| up_to < load.ended)
+            {
+                heard.push((read.ended, load.ended));
+            }
+        }
+        judge
+    }
+
+    /// The rule by which `read` must not have the body of the load with this `number`.
+    fn body(&self, read: &Read, number: u64, stale: bool) -> Option<Violation> {
+        let Some(load) = self.history.loads.get(&number).filter(|load| load.key == read.key) else {
+            return Some(Violation { rule: Rule::WrongBody, evidence: format!("{read:?}") });
+        };
+        let broken = |rule, more: String| {
+            Some(Violation { rule, evidence: format!("{read:?}\n  of {load:?}{more}") })
+        };
+        let first_read = self.first_read[&number];
+        let is_for_one_request = load.product == Product::Private || load.caller.bypasses();
+        if load.caller != read.caller || is_for_one_request && first_read != read {
+            return broken(Rule::OtherCaller, String::new());
+        }
+        let born = first_read.ended.min(load.ended + self.timing.preemption);
+        let life = load.ttl + if stale { load.stale_window } else { Duration::ZERO };
+        if read.began > born + life + self.clock_setback(load, read) {
+            return broken(Rule::TooOld, String::new());
+        }
+        self.history.purges_of(load, read.began).find_map(|purge| {
+            broken(self.forbids(purge, read, load, born, stale)?, format!("\n  after {purge:?}"))
+        })
+    }
+
+    /// An entry stays fresh longer by as much as the fleet's clock has gone back in its life.
+    fn clock_setback(&self, load: &Load, read: &Read) -> Duration {
+        let setbacks = self.history.clock_setbacks.iter();
+        setbacks.filter(|(at, _)| (load.ended..read.ended).contains(at)).map(|(_, by)| by).sum()
+    }
+
+    /// The rule by which `read` must not have had a body that `purge` names.
+    fn forbids(
+        &self,
+        purge: &Purge,
+        read: &Read,
+        load: &Load,
+        born: Duration,
+        stale: bool,
+    ) -> Option<Rule> {
+        if read.instance == Some(purge.instance) {
+            return Some(Rule::PurgedHere);
+        }
+        let acknowledged = self.history.in_redis_since(purge, read.ended);
+        let acknowledged = acknowledged.filter(|&at| at < read.began)?;
+        let Some(instance) = read.instance else {
+            return (!stale).then_some(Rule::PurgedInRedis);
+        };
+        if self.heard_up_to(instance, read.began) > acknowledged {
+            return Some(Rule::PurgedAndHeard);
+        }
+        let Timing { memory_ttl, delivery, .. } = self.timing;
+        if let Some(Delivery { by_announcement, by_heartbeat }) = delivery {
+            let spared = |harm, length| self.spared(instance, harm, acknowledged, length);
+            if spared(Harm::Announcements, by_announcement) < read.began {
+                return Some(Rule::PurgedAndAnnounced);
+            } else if spared(Harm::Connection, by_heartbeat) < read.began {
+                return Some(Rule::PurgedBeforeHeartbeat);
+            }
+        }
+        let mut trusted_until = acknowledged + memory_ttl;
+        if load.instance == instance {
+            // However long a load took, its instance serves it for half a memory TTL.
+            trusted_until = trusted_until.max(born + memory_ttl / 2);
+        }
+        (!stale && read.began > trusted_until).then_some(Rule::PurgedLongAgo)
+    }
+
+    fn heard_up_to(&self, instance: usize, time: Duration) -> Duration {
+        let heard = self.heard.get(&instance).map_or(&[][..], Vec::as_slice);
+        let known = &heard[..heard.partition_point(|&(from, _)| from < time)];
+        known.last().map_or(Duration::ZERO, |&(_, up_to)| up_to)
+    }
+
+    /// When `instance` had first gone without `harm` for `length` on end, counting `from` then.
+    fn spared(&self, instance: usize, harm: Harm, from: Duration, length: Duration) -> Duration {
+        let mut calm_from = from;
+        for trouble in self.history.troubles.iter().filter(|trouble| trouble.harm >= harm) {
+            if trouble.hits(instance) && trouble.began <= calm_from + length {
+                calm_from = calm_from.max(trouble.mended);
+            }
+        }
+        calm_from + length
+    }
+}
+
+#[cfg(test)]
+mod tests;

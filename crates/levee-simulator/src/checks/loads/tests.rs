@@ -1,0 +1,53 @@
+use super::*;
+use crate::checks::Harm;
+use crate::checks::story::Story;
+
+#[test]
+fn a_calm_fleet_loads_a_key_once_in_the_first_half_of_its_life() {
+    let again = |at| Story::new().load(2, 1, 7, at);
+    assert_eq!(again(12).broken_by_loads(), [Rule::LoadedTwice]);
+    assert_eq!(again(2260).broken_by_loads(), [Rule::LoadedTwice]);
+    assert_eq!(again(2270).broken_by_loads(), []);
+    assert_eq!(again(500).trouble(2, Harm::Sharing, 400, 450).broken_by_loads(), []);
+    let troubled_later = again(500).trouble(2, Harm::Sharing, 600, 650);
+    assert_eq!(troubled_later.broken_by_loads(), [Rule::LoadedTwice]);
+    assert_eq!(again(500).change(1, |load| load.product = Product::Failure).broken_by_loads(), []);
+}
+
+#[test]
+fn a_hit_in_the_last_tenth_of_a_life_starts_a_refresh() {
+    let hit = |at| Story::new().read(Some(1), at, false);
+    assert_eq!(hit(4500).broken_by_loads(), []);
+    assert_eq!(hit(4600).broken_by_loads(), [Rule::NotRefreshed]);
+    assert_eq!(hit(4600).load(2, 0, 7, 4601).broken_by_loads(), []);
+    assert_eq!(hit(4600).load(2, 0, 7, 4700).broken_by_loads(), [Rule::NotRefreshed]);
+    let no_free_slot = hit(4600).load(2, 1, 8, 4595).load(3, 1, 9, 4596);
+    assert_eq!(no_free_slot.broken_by_loads(), []);
+}
+
+#[test]
+fn an_instance_keeps_to_its_limit_and_loads_a_key_once_at_a_time() {
+    let third = |instance| Story::new().load(2, 0, 1, 11).load(3, instance, 2, 12);
+    assert_eq!(third(0).broken_by_loads(), [Rule::OriginLimit]);
+    assert_eq!(third(1).broken_by_loads(), []);
+    assert_eq!(third(0).change(3, |load| load.caller = Caller::Cookie(1)).broken_by_loads(), []);
+
+    let twins = |at| Story::new().load(2, 0, 1, 30).load(3, 0, 1, at).load(4, 0, 1, at + 1);
+    assert_eq!(twins(100).broken_by_loads(), [Rule::OriginLimit]);
+    let uncacheable = |at| twins(at).change(2, |load| load.product = Product::Private);
+    assert_eq!(uncacheable(100).broken_by_loads(), []);
+    assert_eq!(uncacheable(20_000).broken_by_loads(), [Rule::OriginLimit]);
+}
+
+#[test]
+fn only_the_origin_makes_a_request_fail() {
+    let failed = |answer| Story::new().load(2, 0, 1, 90).answer(Some(0), 1, 100, answer);
+    for answer in [Answer::Nothing, Answer::Overloaded, Answer::TimedOut] {
+        assert_eq!(failed(answer).broken_by_loads(), [Rule::Failed]);
+    }
+    let failing = failed(Answer::Nothing).change(2, |load| load.product = Product::Failure);
+    assert_eq!(failing.broken_by_loads(), []);
+    assert_eq!(failed(Answer::Overloaded).load(3, 0, 2, 95).broken_by_loads(), []);
+    let hung = Story::new().load(2, 0, 1, 90).change(2, |load| load.ended = ms(40_000));
+    assert_eq!(hung.answer(Some(0), 1, 30_090, Answer::TimedOut).broken_by_loads(), []);
+}

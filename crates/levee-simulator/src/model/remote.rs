@@ -1,0 +1,225 @@
+//! The model's side of the engine's contract: which commands each step sends, and to which shards.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, try_join, try_join_all};
+use futures_util::stream;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+use tower_levee::simulation::{
+    Announcement, Change, Connection, Fault, Fence, Fetched, Grant, KeyName, Outcome, Position,
+    Remote, Stamp, Step, Tag, Time, Token, Tokens,
+};
+
+use super::network::{Network, Socket};
+use super::server::Server;
+
+/// The default Redis timeout. A command that takes longer fails, but may still run.
+const TIMEOUT: Duration = Duration::from_millis(250);
+
+/// The shard with the bus counter. Its clock is the fleet's.
+pub const BUS_SHARD: usize = 0;
+
+pub(super) async fn connect(
+    network: &Arc<Mutex<Network>>,
+    link: usize,
+) -> Result<Connection, Fault> {
+    let Socket { connection, mut messages, closed } = network.lock().open(link)?;
+    let shards = network.lock().primaries.len();
+    let (sweeps, mut to_sweep) = mpsc::unbounded_channel();
+    let wire = Wire { network: network.clone(), connection, shards };
+    let client = Client { wire: wire.clone(), sweeps, unswept: watch::Sender::new(0) };
+    let (closer, unswept) = (Closer(wire), client.unswept.clone());
+    client.wire.ping().await?;
+
+    let driver = async move {
+        let sweep = async {
+            while let Some((key, token)) = to_sweep.recv().await {
+                let _ = closer.0.on_entry(key, move |server| Ok(server.sweep(key, token))).await;
+                unswept.send_modify(|unswept| *unswept -= 1);
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            _ = closed => lost(),
+            never = sweep => never,
+        }
+    };
+    Ok(Connection {
+        remote: Box::new(client),
+        messages: Box::pin(stream::poll_fn(move |context| messages.poll_recv(context))),
+        driver: Box::pin(driver),
+    })
+}
+
+fn lost() -> Fault {
+    Fault::unreachable("the connection is closed")
+}
+
+/// Sends commands over one connection.
+#[derive(Clone)]
+struct Wire {
+    network: Arc<Mutex<Network>>,
+    connection: usize,
+    shards: usize,
+}
+
+/// What a server runs for a step.
+trait Command<T>: FnOnce(&mut Server) -> Result<T, Fault> + Send + 'static {}
+
+impl<T, F: FnOnce(&mut Server) -> Result<T, Fault> + Send + 'static> Command<T> for F {}
+
+impl Wire {
+    fn on_shard<T: Send + 'static>(&self, shard: usize, command: impl Command<T>) -> Step<'_, T> {
+        Box::pin(async move {
+            let reply = self.network.lock().send(self.connection, shard, command);
+            let reply = timeout(TIMEOUT, reply).await;
+            reply.map_err(|_| Fault::unreachable("a command timed out"))?.map_err(|_| lost())?
+        })
+    }
+
+    async fn ping(&self) -> Result<(), Fault> {
+        try_join_all((0..self.shards).map(|shard| self.on_shard(shard, |_| Ok(())))).await.map(drop)
+    }
+
+    fn on_entry<T: Send + 'static>(&self, key: KeyName, command: impl Command<T>) -> Step<'_, T> {
+        self.on_shard(usize::from(key[0]) % self.shards, command)
+    }
+
+    fn on_token<T: Send + 'static>(&self, tag: Tag, command: impl Command<T>) -> Step<'_, T> {
+        // On a real cluster the namespace's token is not beside the counter either.
+        let slot = tag.fingerprint().wrapping_add(1);
+        self.on_shard((slot % self.shards as u64) as usize, command)
+    }
+}
+
+/// Closes its connection when it is dropped.
+struct Closer(Wire);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.network.lock().close(self.0.connection);
+    }
+}
+
+struct Client {
+    wire: Wire,
+    /// Hands the driver the entries of purged tags, each with the token that it must still carry.
+    sweeps: mpsc::UnboundedSender<(KeyName, Token)>,
+    unswept: watch::Sender<usize>,
+}
+
+impl Remote for Client {
+    fn is_sharded(&self) -> bool {
+        self.wire.shards > 1
+    }
+
+    fn get(&self, tags: &[Tag], key: Option<KeyName>) -> Step<'_, Fetched> {
+        let (wire, tags) = (&self.wire, tags.to_vec());
+        if !self.is_sharded() {
+            return wire.on_shard(0, move |server| {
+                let tokens = tags.into_iter().map(|tag| server.token(tag)).collect();
+                Ok(Fetched { tokens, entry: key.and_then(|key| server.entry(key)) })
+            });
+        }
+        let token = |tag| wire.on_token(tag, move |server| Ok(server.token(tag)));
+        let entry = async move {
+            let Some(key) = key else { return Ok(None) };
+            wire.on_entry(key, move |server| Ok(server.entry(key))).await
+        };
+        let both = try_join(try_join_all(tags.into_iter().map(token)), entry);
+        Box::pin(async move {
+            both.await.map(|(tokens, entry)| Fetched { tokens: tokens.into(), entry })
+        })
+    }
+
+    fn stamp(&self, key: KeyName) -> Step<'_, Stamp> {
+        self.wire.on_entry(key, move |server| Ok(server.stamp(key)))
+    }
+
+    fn acquire(&self, key: KeyName, seen: Stamp, holder: u64, length: Duration) -> Step<'_, Grant> {
+        self.wire.on_entry(key, move |server| server.acquire(key, &seen, holder, length))
+    }
+
+    fn renew(&self, key: KeyName, holder: u64, length: Duration) -> Step<'_, bool> {
+        self.wire.on_entry(key, move |server| Ok(server.renew(key, holder, length)))
+    }
+
+    fn finish(
+        &self,
+        key: KeyName,
+        fence: Fence,
+        change: Change,
+        outcome: Outcome,
+    ) -> Step<'_, bool> {
+        self.wire.on_entry(key, move |server| server.finish(key, &fence, change, outcome))
+    }
+
+    fn take_tokens<'a>(
+        &'a self,
+        key: KeyName,
+        implicit: &'a [Tag],
+        named: &'a [Tag],
+        life: Duration,
+    ) -> Step<'a, Tokens> {
+        let implicit = implicit.iter().map(|&tag| (tag, None));
+        let tags: Vec<_> = implicit.chain(named.iter().map(|&tag| (tag, Some(key)))).collect();
+        if !self.is_sharded() {
+            return self.wire.on_shard(0, move |server| {
+                tags.into_iter().map(|(tag, member)| server.take_token(tag, member, life)).collect()
+            });
+        }
+        let take = |(tag, member)| {
+            self.wire.on_token(tag, move |server| server.take_token(tag, member, life))
+        };
+        let tokens = try_join_all(tags.into_iter().map(take));
+        Box::pin(async move { tokens.await.map(Tokens::from) })
+    }
+
+    fn purge<'a>(&'a self, tags: &'a [Tag], announce: Option<&'a Announcement>) -> Step<'a, ()> {
+        Box::pin(async move {
+            let purged = if self.is_sharded() && announce.is_none() {
+                let purge = |&tag| self.wire.on_token(tag, move |server| Ok(server.purge(tag)));
+                try_join_all(tags.iter().map(purge)).await?
+            } else {
+                assert!(!self.is_sharded() || tags.is_empty(), "shards cannot do both at once");
+                let (tags, announce) = (tags.to_vec(), announce.cloned());
+                let purge = move |server: &mut Server| {
+                    let purged = tags.into_iter().map(|tag| server.purge(tag)).collect();
+                    if let Some(announcement) = announce {
+                        server.announce(announcement);
+                    }
+                    Ok(purged)
+                };
+                self.wire.on_shard(BUS_SHARD, purge).await?
+            };
+            for entry in purged.into_iter().flatten() {
+                self.unswept.send_modify(|unswept| *unswept += 1);
+                let _ = self.sweeps.send(entry);
+            }
+            Ok(())
+        })
+    }
+
+    fn counter(&self) -> Step<'_, Option<Position>> {
+        self.wire.on_shard(BUS_SHARD, |server| Ok(server.counter()))
+    }
+
+    fn heartbeat(&self, number: u64) -> Step<'_, (Position, Time)> {
+        self.wire.on_shard(BUS_SHARD, move |server| Ok(server.heartbeat(number)))
+    }
+
+    fn ping(&self) -> Step<'_, ()> {
+        // The heartbeat already tells whether a single server answers.
+        Box::pin(async { if self.is_sharded() { self.wire.ping().await } else { Ok(()) } })
+    }
+
+    fn swept(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            let _ = self.unswept.subscribe().wait_for(|&unswept| unswept == 0).await;
+        })
+    }
+}

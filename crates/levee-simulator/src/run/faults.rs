@@ -1,0 +1,222 @@
+//! What goes wrong during a run. Each fault tells the history what it may have harmed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::fleet::Fleet;
+use super::instance::Instance;
+use super::plan::HEARTBEAT;
+use super::rollback::Loss;
+use crate::checks::Harm;
+use crate::model::{Disturbance, Lanes, Snapshot, Successor};
+use crate::random::{Random, ms};
+
+/// A fault. Those down to `Crash` hit one instance, and the others hit Redis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    Delay,
+    Stall,
+    LoseMessages,
+    LoseAnnouncements,
+    GarbleAnnouncements,
+    Cut,
+    Partition,
+    Freeze,
+    /// A new instance takes its place after a while.
+    Crash,
+    SlowRedis,
+    FreezeRedis,
+    Evict,
+    /// Under `noeviction`.
+    FullRedis,
+    RestartEmpty,
+    RestartFromSnapshot,
+    /// A replica that lags, and has a clock of its own, takes over from a primary that died.
+    Failover,
+    /// The same, but the old primary goes on serving those who have not noticed.
+    TwoPrimaries,
+}
+
+impl Fault {
+    /// Each fault, with the name under which it is counted.
+    const ALL: [(Self, &str); 17] = [
+        (Self::Delay, "fault: a slow link"),
+        (Self::Stall, "fault: a stalled link"),
+        (Self::LoseMessages, "fault: lost messages"),
+        (Self::LoseAnnouncements, "fault: lost announcements"),
+        (Self::GarbleAnnouncements, "fault: garbled announcements"),
+        (Self::Cut, "fault: a cut connection"),
+        (Self::Partition, "fault: a partition"),
+        (Self::Freeze, "fault: a frozen instance"),
+        (Self::Crash, "fault: a crashed instance"),
+        (Self::SlowRedis, "fault: a slow shard"),
+        (Self::FreezeRedis, "fault: a frozen shard"),
+        (Self::Evict, "fault: eviction"),
+        (Self::FullRedis, "fault: a full shard"),
+        (Self::RestartEmpty, "fault: a restart without data"),
+        (Self::RestartFromSnapshot, "fault: a restart from a snapshot"),
+        (Self::Failover, "fault: a failover"),
+        (Self::TwoPrimaries, "fault: two primaries"),
+    ];
+
+    /// None, or several faults of a few kinds.
+    pub fn draw_some(random: &mut Random) -> Vec<Self> {
+        let kinds = random.pick(&[1, 2, 3, 6]);
+        let kinds: Vec<_> = (0..kinds).map(|_| random.pick(&Self::ALL).0).collect();
+        (0..random.pick(&[0, 1, 2, 4, 8, 16])).map(|_| random.pick(&kinds)).collect()
+    }
+
+    fn name(self) -> &'static str {
+        Self::ALL.iter().find(|(fault, _)| *fault == self).expect("every fault is listed").1
+    }
+}
+
+/// Lets each fault of the plan begin at some time during the traffic. They can overlap.
+pub(super) fn schedule(fleet: &Arc<Fleet>) {
+    let run = fleet.run();
+    // A fault that never happens shows in a summary, with a count of zero.
+    Fault::ALL.iter().for_each(|(_, name)| run.count(name, 0));
+    for &fault in &run.plan.faults {
+        let mut random = Random::new(run.random().number());
+        let (delay, length) =
+            (random.up_to(run.plan.length), random.up_to_one_of(&[50, 700, 5000]));
+        let shard = random.below(run.plan.shards);
+        let incident = Incident { fleet: fleet.clone(), fault, length, shard, random };
+        fleet.saboteur().spawn(async move {
+            sleep(delay).await;
+            incident.happen().await;
+        });
+    }
+}
+
+/// One occurrence of a fault.
+struct Incident {
+    fleet: Arc<Fleet>,
+    fault: Fault,
+    length: Duration,
+    /// The shard that it hits, if it hits one.
+    shard: usize,
+    random: Random,
+}
+
+impl Incident {
+    async fn happen(mut self) {
+        let (shard, length) = (self.shard, self.length);
+        let lanes = self.random.pick(&[Lanes::All, Lanes::Messages, Lanes::Shard(shard)]);
+        let delay = ms(self.random.pick(&[20, 100, 400]));
+        let share = self.random.pick(&[10, 40, 100]);
+        match self.fault {
+            Fault::Delay => self.disturb_one(Disturbance::Delay(lanes, delay), Harm::Connection),
+            Fault::Stall => self.disturb_one(Disturbance::Stall(lanes), Harm::Connection),
+            Fault::LoseMessages => {
+                self.disturb_one(Disturbance::LoseMessages(share), Harm::Connection);
+            }
+            Fault::LoseAnnouncements => {
+                self.disturb_one(Disturbance::LoseAnnouncements(share), Harm::Announcements);
+            }
+            Fault::GarbleAnnouncements => {
+                self.disturb_one(Disturbance::GarbleAnnouncements(share), Harm::Sharing);
+            }
+            Fault::Cut => self.cut_off(Duration::ZERO),
+            Fault::Partition => self.cut_off(length),
+            Fault::Freeze => self.freeze().await,
+            Fault::Crash => self.crash().await,
+            Fault::SlowRedis => self.disturb_all(Disturbance::Delay(Lanes::Shard(shard), delay)),
+            Fault::FreezeRedis => self.disturb_all(Disturbance::Stall(Lanes::Shard(shard))),
+            Fault::Evict => self.evict(share).await,
+            Fault::FullRedis => {
+                self.record(None, Harm::Sharing, length);
+                self.fleet.model().fill(shard, length);
+            }
+            Fault::RestartEmpty => {
+                // This undoes no purge, since it brings no token back.
+                let successor = Successor { downtime: length, ..Successor::default() };
+                self.record(None, Harm::Connection, length);
+                self.fleet.model().replace(shard, successor);
+            }
+            Fault::RestartFromSnapshot | Fault::Failover | Fault::TwoPrimaries => {
+                self.roll_back().await;
+            }
+        }
+    }
+
+    fn record(&self, instance: Option<usize>, harm: Harm, length: Duration) {
+        tracing::info!(?instance, shard = self.shard, ?length, "{}", self.fault.name());
+        self.fleet.run().count(self.fault.name(), 1);
+        self.fleet.run().trouble(self.fault.name(), instance, harm, length);
+    }
+
+    /// Picks an instance, and records what it is about to suffer.
+    fn victim(&self, harm: Harm, length: Duration) -> Option<Arc<Instance>> {
+        self.fleet.any_instance().inspect(|victim| self.record(Some(victim.id()), harm, length))
+    }
+
+    fn disturb_one(&self, disturbance: Disturbance, harm: Harm) {
+        if let Some(victim) = self.victim(harm, self.length) {
+            victim.link().disturb(disturbance, self.length);
+        }
+    }
+
+    fn disturb_all(&self, disturbance: Disturbance) {
+        self.record(None, Harm::Connection, self.length);
+        self.fleet.everyone().for_each(|one| one.link().disturb(disturbance, self.length));
+    }
+
+    fn cut_off(&self, length: Duration) {
+        if let Some(victim) = self.victim(Harm::Connection, length) {
+            victim.link().disturb(Disturbance::Refuse, length);
+            victim.link().cut();
+        }
+    }
+
+    async fn freeze(&self) {
+        let Some(victim) = self.victim(Harm::Connection, self.length) else { return };
+        let processes = [victim.engine(), victim.callers()];
+        processes.iter().for_each(|process| process.freeze());
+        sleep(self.length).await;
+        processes.iter().for_each(|process| process.thaw());
+    }
+
+    async fn crash(&self) {
+        let Some(victim) = self.victim(Harm::Sharing, Duration::ZERO) else { return };
+        self.fleet.crash(&victim);
+        sleep(self.length).await;
+        let id = self.fleet.add_instance();
+        self.fleet.run().trouble("a new instance", Some(id), Harm::Connection, Duration::ZERO);
+    }
+
+    async fn evict(&self, share: u32) {
+        const ROUNDS: u32 = 8;
+        let pause = ms(self.length.as_millis() as u64 / u64::from(ROUNDS));
+        self.record(None, Harm::Sharing, self.length);
+        for _ in 0..ROUNDS {
+            self.fleet.model().evict(self.shard, share);
+            sleep(pause).await;
+        }
+    }
+
+    /// Replaces a primary by a server that has only what it had a while ago.
+    async fn roll_back(&mut self) {
+        // The lag stays far inside the 60 s for which instances replay their purges.
+        let lag = self.random.up_to_one_of(&[20, 500, 4000]);
+        let (loss, data) = Loss::build_up(&self.fleet, self.shard, lag).await;
+        let successor = self.successor(data);
+        self.record(None, Harm::Connection, successor.downtime + successor.overlap);
+        loss.inflict(successor);
+    }
+
+    fn successor(&mut self, data: Snapshot) -> Successor {
+        let restarted = Successor { data, downtime: self.length, ..Successor::default() };
+        let clock_ahead = self.random.pick(&[0, 0, -700, -40, 40, 700]);
+        match self.fault {
+            Fault::RestartFromSnapshot => restarted,
+            // This is Sentinel's way to fail, and instances ask a sentinel at each heartbeat.
+            Fault::TwoPrimaries if self.fleet.run().plan.shards == 1 => {
+                Successor { clock_ahead, downtime: Duration::ZERO, overlap: HEARTBEAT, ..restarted }
+            }
+            _ => Successor { clock_ahead, ..restarted },
+        }
+    }
+}

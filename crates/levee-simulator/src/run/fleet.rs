@@ -1,0 +1,155 @@
+//! The instances of a run, as they start, crash and stop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+use tower_levee::{Cache, CacheBuilder};
+
+use super::instance::Instance;
+use super::record::Run;
+use crate::checks::{Harm, NEVER, Rule};
+use crate::model::{Disturbance, Model};
+use crate::random::ms;
+use crate::scheduler::{Process, Scheduler};
+
+/// Longer than the load timeouts that one request can wait out, one after another.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// What the logs call the witness. No run starts this many instances.
+const WITNESS_ID: usize = 999;
+
+pub(super) struct Fleet {
+    run: Arc<Run>,
+    model: Model,
+    scheduler: Scheduler,
+    /// Its tasks inflict the faults.
+    saboteur: Process,
+    /// It trusts no copy in memory, and so shows what Redis would serve.
+    witness: Option<Arc<Instance>>,
+    /// Every instance that has been started, by id, or `None` if it has crashed.
+    instances: Mutex<Vec<Option<Arc<Instance>>>>,
+}
+
+impl Fleet {
+    pub async fn start(run: &Arc<Run>, scheduler: &Scheduler) -> Arc<Self> {
+        let model = Model::new(run.plan.shards, run.random().number());
+        scheduler.process(tracing::Span::none()).spawn(model.clone().run());
+        let witness = run.plan.has_witness.then(|| {
+            let forgetful = builder().memory_ttl(Duration::from_nanos(1));
+            Arc::new(Instance::start(WITNESS_ID, forgetful, run, &model, scheduler))
+        });
+        let fleet = Arc::new(Self {
+            run: run.clone(),
+            model,
+            scheduler: scheduler.clone(),
+            saboteur: scheduler.process(tracing::Span::none()),
+            witness,
+            instances: Mutex::default(),
+        });
+        for _ in 0..run.plan.instances {
+            fleet.add_instance();
+        }
+        if run.plan.starts_cold {
+            run.trouble("a cold start", None, Harm::Connection, Duration::ZERO);
+        } else {
+            let ready = fleet.each(|instance| async move { instance.cache().ready().await }).await;
+            run.require(Rule::NoRecovery, ready, || "an instance never connected".into());
+        }
+        fleet
+    }
+
+    pub fn run(&self) -> &Arc<Run> {
+        &self.run
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    pub fn saboteur(&self) -> &Process {
+        &self.saboteur
+    }
+
+    pub fn witness(&self) -> Option<&Arc<Instance>> {
+        self.witness.as_ref()
+    }
+
+    /// The instances that are running, without the witness.
+    pub fn instances(&self) -> Vec<Arc<Instance>> {
+        self.instances.lock().iter().flatten().cloned().collect()
+    }
+
+    /// The instances that are running, with the witness.
+    pub fn everyone(&self) -> impl Iterator<Item = Arc<Instance>> {
+        self.instances().into_iter().chain(self.witness.clone())
+    }
+
+    /// Every instance that has been started, by id, or `None` if it has crashed.
+    pub fn roll(&self) -> Vec<Option<Arc<Instance>>> {
+        self.instances.lock().clone()
+    }
+
+    /// One that is running, unless all have crashed.
+    pub fn any_instance(&self) -> Option<Arc<Instance>> {
+        let mut instances = self.instances();
+        let count = instances.len();
+        (count > 0).then(|| instances.swap_remove(self.run.random().below(count)))
+    }
+
+    /// Starts an instance, and gives its id.
+    pub fn add_instance(&self) -> usize {
+        let mut instances = self.instances.lock();
+        let id = instances.len();
+        let instance = Instance::start(id, builder(), &self.run, &self.model, &self.scheduler);
+        instances.push(Some(Arc::new(instance)));
+        id
+    }
+
+    /// The link goes first, so that nothing which the dying tasks do reaches Redis.
+    pub fn crash(&self, instance: &Instance) {
+        instance.link().disturb(Disturbance::Refuse, NEVER);
+        instance.link().cut();
+        instance.engine().kill();
+        instance.callers().kill();
+        instance.count_stats();
+        self.instances.lock()[instance.id()] = None;
+    }
+
+    /// Waits until every fault and request has ended, and the work that they left to the caches.
+    pub async fn settle(&self) {
+        let is_busy =
+            || self.saboteur.tasks() > 0 || self.everyone().any(|one| one.callers().tasks() > 0);
+        let idle = async {
+            while is_busy() {
+                sleep(ms(100)).await;
+            }
+        };
+        let is_idle = timeout(PATIENCE, idle).await.is_ok();
+        self.run.require(Rule::Failed, is_idle, || "a request never ended".into());
+        let settled = self.each(|instance| async move { instance.cache().settle().await }).await;
+        self.run.require(Rule::Unbounded, settled, || "background work never ended".into());
+    }
+
+    /// Shuts every cache down.
+    pub async fn stop(&self) {
+        self.instances().iter().for_each(|instance| instance.count_stats());
+        let stop = |instance: Arc<Instance>| async move {
+            let stopped = instance.cache().shutdown(ms(1000)).await;
+            self.run.require(Rule::Unbounded, stopped.is_ok(), || format!("{stopped:?}"));
+        };
+        let stopped = self.each(stop).await;
+        self.run.require(Rule::Unbounded, stopped, || "a shutdown never ended".into());
+    }
+
+    /// Does `work` on all instances at once. Returns whether it ended.
+    async fn each<F: Future>(&self, work: impl FnMut(Arc<Instance>) -> F) -> bool {
+        timeout(PATIENCE, join_all(self.everyone().map(work))).await.is_ok()
+    }
+}
+
+fn builder() -> CacheBuilder {
+    Cache::builder("simulation")
+}

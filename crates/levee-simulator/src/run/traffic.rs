@@ -1,0 +1,185 @@
+//! What the callers of a fleet do, and how it is recorded.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::bounds;
+use super::fleet::Fleet;
+use super::instance::{Instance, path};
+use super::plan::is_typed;
+use super::record::Run;
+use crate::checks::{Answer, Caller, Harm, Purge, Read, Target};
+use crate::random::{Random, ms};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Operation {
+    Read,
+    /// Every instance reads the same key, twice, at the same moment.
+    Stampede,
+    /// `set` for a typed key, and a PUT through the layer for a path.
+    Write,
+    PurgeKey,
+    PurgeTag,
+    PurgeTwoTags,
+    Clear,
+}
+
+impl Operation {
+    /// Reads, and some of the other operations.
+    pub fn draw_mix(random: &mut Random) -> Vec<Self> {
+        use Operation::*;
+        let mut mix = vec![Read; random.pick(&[10, 30, 100])];
+        for (operation, weight) in
+            [(Stampede, 2), (Write, 2), (PurgeKey, 2), (PurgeTag, 2), (PurgeTwoTags, 1)]
+        {
+            mix.extend(vec![operation; random.pick(&[0, weight])]);
+        }
+        mix.extend(random.chance(15).then_some(Clear));
+        mix
+    }
+}
+
+/// Starts operations for as long as the plan says, without waiting for any to end.
+pub(super) async fn flow(fleet: &Arc<Fleet>) {
+    let run = fleet.run();
+    let end = Instant::now() + run.plan.length;
+    if let Some(witness) = fleet.witness() {
+        witness.callers().spawn(watch_redis(run.clone(), witness.clone(), end));
+    }
+    while Instant::now() < end {
+        let (operation, key) = draw_operation(run);
+        if operation == Operation::Stampede {
+            read_everywhere(fleet, key, 2);
+        } else if let Some(instance) = fleet.any_instance() {
+            start(run, instance, operation, key);
+        }
+        bounds::check_busy(fleet);
+        let pause = run.random().up_to(run.plan.pause);
+        if !pause.is_zero() {
+            sleep(pause).await;
+        }
+    }
+}
+
+/// Has every instance read every key, to bring out any old data that is still around.
+pub(super) fn read_everything(fleet: &Fleet) {
+    fleet.run().plan.keys.iter().for_each(|&key| read_everywhere(fleet, key, 1));
+}
+
+fn read_everywhere(fleet: &Fleet, key: u32, times: usize) {
+    for instance in fleet.instances() {
+        (0..times).for_each(|_| start(fleet.run(), instance.clone(), Operation::Read, key));
+    }
+}
+
+fn draw_operation(run: &Run) -> (Operation, u32) {
+    let mut random = run.random();
+    let operation = random.pick(&run.plan.operations);
+    let only_reads = matches!(operation, Operation::Read | Operation::Stampede);
+    (operation, random.pick(if only_reads { &run.plan.keys } else { run.plan.purged_keys() }))
+}
+
+/// An operation whose caller hangs up is not recorded, since nothing was promised to them.
+fn start(run: &Arc<Run>, instance: Arc<Instance>, operation: Operation, key: u32) {
+    let (run, callers) = (run.clone(), instance.callers().clone());
+    callers.spawn(async move {
+        let operating = operate(&run, &instance, operation, key);
+        if run.random().chance(run.plan.hang_up_share) {
+            let patience = run.random().up_to_one_of(&[2, 30, 500]);
+            run.count("hang-ups", timeout(patience, operating).await.is_err().into());
+        } else {
+            operating.await;
+        }
+        if has_nothing_queued(&instance) {
+            let now = run.now();
+            run.history().acknowledge_queued(instance.id(), now, now);
+        }
+    });
+}
+
+fn has_nothing_queued(instance: &Instance) -> bool {
+    instance.cache().health().queued_invalidations == 0
+}
+
+async fn operate(run: &Run, instance: &Instance, operation: Operation, key: u32) {
+    let [tag, other] = [(); 2].map(|()| run.random().below(run.plan.tags as usize) as u32);
+    let (cache, began) = (instance.cache(), run.now());
+    let (event, targets, is_ok) = match operation {
+        Operation::Read | Operation::Stampede => return read(run, instance, key).await,
+        Operation::Write if is_typed(key) => {
+            let (_running, value) = instance.origin().value_to_set(key);
+            let set = cache.set(key.to_string(), value.policy.clone(), value).await;
+            ("sets", vec![Target::Key(key)], !set.is_err_and(|error| error.is_queued()))
+        }
+        Operation::Write => {
+            instance.request(Method::PUT, key, Caller::Anonymous).await;
+            // The response does not say whether its invalidation was only queued.
+            ("writes through the layer", vec![Target::Key(key)], has_nothing_queued(instance))
+        }
+        Operation::PurgeKey if is_typed(key) => {
+            let purged = cache.invalidate_key(key.to_string()).await;
+            ("purges of a key", vec![Target::Key(key)], purged.is_ok())
+        }
+        Operation::PurgeKey => {
+            let purged = cache.invalidate_path(path(key)).await;
+            ("purges of a path", vec![Target::Key(key)], purged.is_ok())
+        }
+        Operation::PurgeTag => {
+            let purged = cache.invalidate_tag(tag.to_string()).await;
+            ("purges of a tag", vec![Target::Tag(tag)], purged.is_ok())
+        }
+        Operation::PurgeTwoTags => {
+            let purged = cache.invalidate_tags([tag, other].map(|tag| tag.to_string())).await;
+            ("purges of two tags", vec![Target::Tag(tag), Target::Tag(other)], purged.is_ok())
+        }
+        Operation::Clear => {
+            run.trouble("clearing the namespace", None, Harm::Sharing, Duration::ZERO);
+            ("purges of the namespace", vec![Target::Namespace], cache.clear().await.is_ok())
+        }
+    };
+    run.count(event, 1);
+    run.count("purges that were queued", (!is_ok).into());
+    let (instance, returned) = (instance.id(), run.now());
+    let acknowledged = is_ok.then_some(returned);
+    for target in targets {
+        run.history().add_purge(Purge { instance, target, began, returned, acknowledged });
+    }
+}
+
+async fn read(run: &Run, instance: &Instance, key: u32) {
+    let (event, caller) = match is_typed(key) {
+        true => ("typed reads", Caller::Anonymous),
+        false => ("HTTP reads", run.random().pick(&run.plan.callers)),
+    };
+    run.count(event, 1);
+    record(run, Some(instance.id()), key, caller, instance.read(key, caller)).await;
+}
+
+/// Has the witness ask for typed keys, one at a time so that each takes a read of its own.
+async fn watch_redis(run: Arc<Run>, witness: Arc<Instance>, end: Instant) {
+    let keys: Vec<_> = run.plan.keys.iter().copied().filter(|&key| is_typed(key)).collect();
+    while !keys.is_empty() && Instant::now() < end {
+        let key = run.random().pick(&keys);
+        run.count("reads by the witness", 1);
+        record(&run, None, key, Caller::Anonymous, witness.peek(key)).await;
+        // Its memory TTL runs out only if time passes.
+        let pause = ms(1) + run.random().up_to(3 * run.plan.pause);
+        sleep(pause).await;
+    }
+}
+
+async fn record(
+    run: &Run,
+    instance: Option<usize>,
+    key: u32,
+    caller: Caller,
+    reading: impl Future<Output = Answer>,
+) {
+    let began = run.now();
+    let answer = reading.await;
+    let read = Read { instance, key, caller, began, ended: run.now(), answer };
+    run.history().reads.push(read);
+}
