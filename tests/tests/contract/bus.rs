@@ -1,0 +1,83 @@
+//! The counter, the announcements and the heartbeat.
+
+use tokio::time::{Instant, sleep};
+use tower_levee::simulation::{Announcement, Message, Position, Tag};
+
+use crate::client::{KEY, LONG, SHORT, announcement, tags};
+use crate::tier::Tier;
+
+on_every_tier!(
+    announcements_are_numbered_and_reach_everyone_in_order,
+    a_heartbeat_gives_the_counter_and_the_time_and_echoes_to_its_sender,
+    a_lost_counter_starts_a_new_epoch,
+    an_unreadable_announcement_is_reported,
+);
+
+async fn announcements_are_numbered_and_reach_everyone_in_order(tier: &Tier) {
+    let mut clients = [tier.client().await, tier.client().await];
+    let start = clients[0].counter().await.unwrap().unwrap();
+    assert_eq!(start.number, 0);
+    let [tag, other, ..] = tags();
+    clients[0].take_tokens(KEY, &[], &[tag], LONG).await.unwrap();
+    let sent = [
+        Announcement { batch: u64::MAX, is_first: true, tags: vec![tag, Tag::NAMESPACE] },
+        announcement(&[tag]),
+    ];
+
+    clients[0].purge(&[], Some(&sent[0])).await.unwrap();
+    assert!(clients[0].token(tag).await.is_some(), "announcing removes no token");
+    clients[0].purge(&[other], None).await.unwrap();
+    // One server can remove tokens and announce in one step.
+    let remove = if tier.is_sharded() { &[][..] } else { &[tag] };
+    clients[1].purge(remove, Some(&sent[1])).await.unwrap();
+    assert_eq!(clients[0].token(tag).await.is_some(), tier.is_sharded());
+
+    for client in &mut clients {
+        for (number, announcement) in (1..).zip(sent.clone()) {
+            let position = Position { number, ..start };
+            assert_eq!(client.hear().await, Message::Announcement(position, announcement));
+        }
+        assert_eq!(client.counter().await.unwrap(), Some(Position { number: 2, ..start }));
+    }
+}
+
+async fn a_heartbeat_gives_the_counter_and_the_time_and_echoes_to_its_sender(tier: &Tier) {
+    let (mut sender, mut other) = (tier.client().await, tier.client().await);
+    let began = Instant::now();
+    let (before, earlier) = sender.heartbeat(41).await.unwrap();
+    sender.purge(&[], Some(&announcement(&[]))).await.unwrap();
+    sleep(SHORT).await;
+    let (after, later) = sender.heartbeat(42).await.unwrap();
+    assert_eq!(after, Position { number: before.number + 1, ..before });
+    let passed = (later.0 - earlier.0) as u128;
+    assert!((SHORT.as_nanos()..=began.elapsed().as_nanos()).contains(&passed), "{passed} ns");
+
+    let announced = Message::Announcement(after, announcement(&[]));
+    assert_eq!(sender.hear().await, Message::Echo(before, 41));
+    assert_eq!(sender.hear().await, announced);
+    assert_eq!(sender.hear().await, Message::Echo(after, 42));
+    other.heartbeat(43).await.unwrap();
+    assert_eq!(other.hear().await, announced);
+    assert_eq!(other.hear().await, Message::Echo(after, 43));
+}
+
+async fn a_lost_counter_starts_a_new_epoch(tier: &Tier) {
+    let client = tier.client().await;
+    let first = client.counter().await.unwrap().unwrap();
+    tier.evict_everything().await;
+    assert_eq!(client.counter().await.unwrap(), None);
+    let (second, _) = client.heartbeat(1).await.unwrap();
+    assert_eq!(client.counter().await.unwrap(), Some(second));
+
+    tier.evict_everything().await;
+    client.purge(&[], Some(&announcement(&[]))).await.unwrap();
+    let third = client.counter().await.unwrap().unwrap();
+    assert_eq!((second.number, third.number), (0, 1));
+    assert!(first.epoch != second.epoch && second.epoch != third.epoch);
+}
+
+async fn an_unreadable_announcement_is_reported(tier: &Tier) {
+    let mut client = tier.client().await;
+    tier.garble(&client).await;
+    assert_eq!(client.hear().await, Message::Garbled);
+}
