@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 /// Gives the same sequence for the same seed on every platform.
@@ -29,6 +30,11 @@ impl Random {
 
     pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len())]
+    }
+
+    /// Picks each choice as often as its weight says.
+    pub fn pick_weighted<T: Copy>(&mut self, choices: &[(T, u32)]) -> T {
+        choices.choose_weighted(&mut self.0, |&(_, weight)| weight).expect("some weight").0
     }
 
     /// A time from zero to `longest`, in the whole milliseconds that tokio's timer counts.

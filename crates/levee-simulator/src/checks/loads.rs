@@ -109,7 +109,8 @@ impl<'a> Judge<'a> {
         // to within a round trip.
         let half_life = (load.ttl.mul_f64(0.9) / 2).saturating_sub(2 * self.fleet.round_trip);
         let due = load.ended + half_life.saturating_sub(INSTANT);
-        let too_early = next.filter(|next| next.began < due);
+        // A slow load that began earlier can prove the key uncacheable in between.
+        let too_early = next.filter(|next| next.began < due && self.takes_slot(next));
         if self.is_shared_calmly(load, too_early.map_or(due, |next| next.began)) {
             findings.require(Rule::LoadedTwice, too_early.is_none(), || {
                 format!("{load:?}\n  and {too_early:?}")

@@ -44,7 +44,9 @@ impl Instance {
     ) -> Self {
         let span = tracing::error_span!("instance", id);
         let (engine, callers) = (scheduler.process(span.clone()), scheduler.process(span));
-        let (link, spawner) = (model.link(run.plan.latency), engine.clone());
+        // A near instance can fit a whole read or store between two steps of a distant one.
+        let latency = run.plan.latency / run.random().pick(&[1, 8]);
+        let (link, spawner) = (model.link(latency), engine.clone());
         let seed = run.random().number();
         let world = World {
             connector: Box::new(link.clone()),

@@ -88,13 +88,13 @@ impl Origin {
     fn begin(&self, key: u32, caller: Caller, product: Product) -> (Running, Value) {
         let (run, plan) = (&self.run, &self.run.plan.origin);
         let mut random = run.random();
-        let (tags, ttl) = match key {
+        let is_spared = key >= SPARED_KEYS;
+        let ttl = if is_spared { plan.spared_ttl } else { random.pick(&plan.ttls) };
+        let tags = if is_spared || random.chance(plan.untagged_share) {
+            Vec::new()
+        } else {
             // The cache cannot know the second tag until the load has ended.
-            ..SPARED_KEYS => {
-                let second = random.below(run.plan.tags as usize) as u32;
-                (vec![key % run.plan.tags, second], random.pick(&plan.ttls))
-            }
-            _ => (Vec::new(), plan.spared_ttl),
+            vec![key % run.plan.tags, random.below(run.plan.tags as usize) as u32]
         };
         let mut policy = CachePolicy::new().ttl(ttl).tags(tags.iter().map(u32::to_string));
         let mut stale_window = Duration::ZERO;

@@ -25,7 +25,7 @@ pub(super) struct Plan {
     pub shards: usize,
     pub instances: usize,
     pub max_loads: usize,
-    /// The longest trip between an instance and Redis, in one direction.
+    /// The longest trip between any instance and Redis, in one direction.
     pub latency: Duration,
     /// Whether traffic begins before the instances have connected.
     pub starts_cold: bool,
@@ -35,8 +35,8 @@ pub(super) struct Plan {
     pub keys: Vec<u32>,
     pub tags: u32,
     pub callers: Vec<Caller>,
-    /// Each is in the list as many times as its weight says.
-    pub operations: Vec<Operation>,
+    /// Each with its weight.
+    pub operations: Vec<(Operation, u32)>,
     /// For how long operations begin.
     pub length: Duration,
     /// The longest pause between two of them.
@@ -60,6 +60,8 @@ pub(super) struct OriginPlan {
     pub failure_share: u32,
     pub private_share: u32,
     pub stale_window_share: u32,
+    /// Loads that name no tag. Reading their entry takes one round trip less.
+    pub untagged_share: u32,
     /// Each load of a key that can be purged draws one of these.
     pub ttls: [Duration; 2],
     pub spared_ttl: Duration,
@@ -122,6 +124,7 @@ impl OriginPlan {
             failure_share: random.pick(&[0, 0, 5, 40]),
             private_share: random.pick(&[0, 0, 0, 10]),
             stale_window_share: random.pick(&[0, 30, 100]),
+            untagged_share: random.pick(&[0, 0, 50]),
             ttls: [random.pick(&ttls), random.pick(&ttls)],
             spared_ttl: ms(random.pick(&[1000, 2000, 5000])),
             has_large_bodies: random.chance(10),

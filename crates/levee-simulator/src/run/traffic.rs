@@ -28,17 +28,17 @@ pub(super) enum Operation {
 }
 
 impl Operation {
-    /// Reads, and some of the other operations.
-    pub fn draw_mix(random: &mut Random) -> Vec<Self> {
-        use Operation::*;
-        let mut mix = vec![Read; random.pick(&[10, 30, 100])];
-        for (operation, weight) in
-            [(Stampede, 2), (Write, 2), (PurgeKey, 2), (PurgeTag, 2), (PurgeTwoTags, 1)]
-        {
-            mix.extend(vec![operation; random.pick(&[0, weight])]);
-        }
-        mix.extend(random.chance(15).then_some(Clear));
-        mix
+    /// A weight for each operation. That of any but reads can be zero.
+    pub fn draw_mix(random: &mut Random) -> Vec<(Self, u32)> {
+        vec![
+            (Self::Read, random.pick(&[10, 30, 100])),
+            (Self::Stampede, random.pick(&[0, 2])),
+            (Self::Write, random.pick(&[0, 2])),
+            (Self::PurgeKey, random.pick(&[0, 2])),
+            (Self::PurgeTag, random.pick(&[0, 2])),
+            (Self::PurgeTwoTags, random.pick(&[0, 1])),
+            (Self::Clear, random.chance(15).into()),
+        ]
     }
 }
 
@@ -77,7 +77,7 @@ fn read_everywhere(fleet: &Fleet, key: u32, times: usize) {
 
 fn draw_operation(run: &Run) -> (Operation, u32) {
     let mut random = run.random();
-    let operation = random.pick(&run.plan.operations);
+    let operation = random.pick_weighted(&run.plan.operations);
     let only_reads = matches!(operation, Operation::Read | Operation::Stampede);
     (operation, random.pick(if only_reads { &run.plan.keys } else { run.plan.purged_keys() }))
 }
