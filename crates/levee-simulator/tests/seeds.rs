@@ -4,18 +4,20 @@ use levee_simulator::checks::Rule::{self, *};
 use levee_simulator::{simulate, simulate_many};
 
 /// The rules that need particular events to meet before they can be broken.
-const CONDITIONAL_RULES: [Rule; 14] = [
+const CONDITIONAL_RULES: [Rule; 16] = [
     LoadedTwice,
     NotRefreshed,
     TooOld,
     OtherCaller,
     PurgedHere,
+    PurgedInFleet,
     PurgedInRedis,
     PurgedAndHeard,
     PurgedAndAnnounced,
     PurgedBeforeHeartbeat,
     PurgedLongAgo,
     Failed,
+    CopyWasted,
     OriginLimit,
     NoRecovery,
     Unbounded,

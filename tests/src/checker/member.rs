@@ -63,7 +63,15 @@ impl Member {
         let (instance, returned) = (self.source.instance, self.source.run.now());
         let acknowledged = is_ok.then_some(returned);
         for target in targets {
-            let purge = Purge { instance, target, began, returned, acknowledged };
+            let purge = Purge {
+                instance,
+                target,
+                began,
+                returned,
+                acknowledged,
+                is_fleet_wide: is_ok,
+                is_soft: false,
+            };
             self.source.run.history().add_purge(purge);
         }
     }
@@ -107,7 +115,15 @@ pub(super) async fn inspect(witness: &Cache, run: &Run, rng: &mut StdRng) {
 }
 
 fn record(run: &Run, instance: Option<usize>, key: u32, began: Duration, answer: Answer) {
-    let read = Read { instance, key, caller: Caller::Anonymous, began, ended: run.now(), answer };
+    let read = Read {
+        instance,
+        key,
+        caller: Caller::Anonymous,
+        began,
+        ended: run.now(),
+        is_connected: false,
+        answer,
+    };
     run.history().reads.push(read);
 }
 

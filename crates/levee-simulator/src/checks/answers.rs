@@ -102,7 +102,12 @@ impl<'a> Judge<'a> {
             return broken(Rule::TooOld, String::new());
         }
         self.history.purges_of(load, read.began).find_map(|purge| {
-            broken(self.forbids(purge, read, load, born, stale)?, format!("\n  after {purge:?}"))
+            // The time of a soft purge goes from one instance's clock to Redis's, and on to another's.
+            let slack = self.timing.delivery.map_or(self.timing.preemption, |it| it.by_heartbeat);
+            let expired = purge.returned + slack + self.clock_setback(load, read);
+            let is_spared = purge.is_soft && stale && read.began <= expired + load.stale_window;
+            let rule = self.forbids(purge, read, stale).filter(|_| !is_spared)?;
+            broken(rule, format!("\n  after {purge:?}"))
         })
     }
 
@@ -113,14 +118,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The rule by which `read` must not have had a body that `purge` names.
-    fn forbids(
-        &self,
-        purge: &Purge,
-        read: &Read,
-        load: &Load,
-        born: Duration,
-        stale: bool,
-    ) -> Option<Rule> {
+    fn forbids(&self, purge: &Purge, read: &Read, stale: bool) -> Option<Rule> {
         if read.instance == Some(purge.instance) {
             return Some(Rule::PurgedHere);
         }
@@ -129,6 +127,11 @@ impl<'a> Judge<'a> {
         let Some(instance) = read.instance else {
             return (!stale).then_some(Rule::PurgedInRedis);
         };
+        // An instance that Redis fails may fall back on its copy, but it marks that answer.
+        let is_cut_off = !read.is_connected || stale && self.is_troubled(instance, read);
+        if purge.is_fleet_wide && acknowledged == purge.returned && !is_cut_off {
+            return Some(Rule::PurgedInFleet);
+        }
         if self.heard_up_to(instance, read.began) > acknowledged {
             return Some(Rule::PurgedAndHeard);
         }
@@ -141,12 +144,16 @@ impl<'a> Judge<'a> {
                 return Some(Rule::PurgedBeforeHeartbeat);
             }
         }
-        let mut trusted_until = acknowledged + memory_ttl;
-        if load.instance == instance {
-            // However long a load took, its instance serves it for half a memory TTL.
-            trusted_until = trusted_until.max(born + memory_ttl / 2);
-        }
-        (!stale && read.began > trusted_until).then_some(Rule::PurgedLongAgo)
+        (!stale && read.began > acknowledged + memory_ttl).then_some(Rule::PurgedLongAgo)
+    }
+
+    fn is_troubled(&self, instance: usize, read: &Read) -> bool {
+        self.history.troubles.iter().any(|trouble| {
+            trouble.hits(instance)
+                && trouble.harm == Harm::Connection
+                && trouble.began < read.ended
+                && trouble.mended > read.began
+        })
     }
 
     fn heard_up_to(&self, instance: usize, time: Duration) -> Duration {

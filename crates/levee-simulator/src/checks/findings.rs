@@ -18,6 +18,8 @@ pub enum Rule {
     OtherCaller,
     /// P5: served by the instance that had invalidated it.
     PurgedHere,
+    /// P5: served by a connected instance after its purge had returned `Ok` on another.
+    PurgedInFleet,
     /// P5: served from Redis after Redis acknowledged its purge.
     PurgedInRedis,
     /// P5: served by an instance that had read the bus counter since its purge.
@@ -30,6 +32,8 @@ pub enum Rule {
     PurgedLongAgo,
     /// P6: a request failed or never ended, and the origin was not the cause.
     Failed,
+    /// P6: a request was refused an origin slot although its instance held a live copy.
+    CopyWasted,
     /// P6: an instance ran more loads at once than its limit, or two of one key.
     OriginLimit,
     /// P6: an instance was still unhealthy well after the last fault.

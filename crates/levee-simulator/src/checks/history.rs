@@ -95,6 +95,10 @@ pub struct Purge {
     pub returned: Duration,
     /// When Redis is known to have had it.
     pub acknowledged: Option<Duration>,
+    /// Whether it waited for the other members, and returned `Ok`.
+    pub is_fleet_wide: bool,
+    /// Whether it only made its entries stale.
+    pub is_soft: bool,
 }
 
 /// One request for a key, whose caller waited for the answer.
@@ -110,6 +114,8 @@ pub struct Read {
     pub began: Duration,
     /// When it was answered.
     pub ended: Duration,
+    /// Whether the instance is known to have had one connection to Redis all the while.
+    pub is_connected: bool,
     /// What it got.
     pub answer: Answer,
 }
@@ -134,7 +140,7 @@ pub enum Answer {
     Broken(String),
 }
 
-/// A failover or a restart, which can undo purges that Redis had acknowledged.
+/// A failover that leaves two primaries, which can undo purges that Redis had acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rollback {
     /// The instance whose purges this is about, or `None` for those of every instance.
@@ -195,6 +201,8 @@ pub struct History {
     pub rollbacks: Vec<Rollback>,
     /// Each time that the fleet's clock was replaced by one that is behind, and by how much.
     pub clock_setbacks: Vec<(Duration, Duration)>,
+    /// The first time that an instance may have had to drop all its memory.
+    pub first_memory_loss: Option<Duration>,
     /// The troubles, as they began.
     pub troubles: Vec<Trouble>,
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::findings::{Findings, Rule};
-use super::history::{Answer, Caller, History, Load, Product, Read};
+use super::history::{Answer, Caller, History, Load, NEVER, Product, Read};
 use crate::random::ms;
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -45,6 +45,7 @@ pub fn check(history: &History, fleet: Fleet, findings: &mut Findings) {
             _ => findings.require(Rule::Failed, judge.may_fail(read), || format!("{read:?}")),
         }
     }
+    judge.check_copies_stand_in(findings);
 }
 
 struct Judge<'a> {
@@ -134,6 +135,34 @@ impl<'a> Judge<'a> {
                 loads.any(|other| other.ended > load.ended && other.began < deadline);
             findings
                 .require(Rule::NotRefreshed, is_refreshed, || format!("{read:?}\n  of {load:?}"));
+        }
+    }
+
+    /// P6: whatever has become of Redis, an instance answers for an entry that it has served, until
+    /// that entry's life is over.
+    fn check_copies_stand_in(&self, findings: &mut Findings) {
+        let history = self.history;
+        let kept_until = history.first_memory_loss.unwrap_or(NEVER);
+        let mut held = BTreeMap::new();
+        for read in history.reads.iter().take_while(|read| read.ended < kept_until) {
+            let copy = (read.instance, read.key, read.caller);
+            if let Some(&(since, until)) = held.get(&copy)
+                && since < read.began
+                && read.ended < until
+            {
+                let is_answered = read.answer != Answer::Overloaded;
+                findings.require(Rule::CopyWasted, is_answered, || format!("{read:?}"));
+            }
+            let is_kept = read.instance.is_some()
+                && read.key >= self.fleet.first_spared_key
+                && !read.caller.bypasses()
+                && self.loads_of(read.key, read.caller).all(|it| it.product != Product::Private);
+            if let (true, Answer::Body { load, stale: false }) = (is_kept, &read.answer)
+                && let Some(load) = history.loads.get(load)
+            {
+                let life = load.ttl.mul_f64(0.9).saturating_sub(LONGEST_PAUSE / 2);
+                held.insert(copy, (read.ended, load.ended + life));
+            }
         }
     }
 

@@ -36,7 +36,26 @@ impl Story {
     pub fn purge(mut self, target: Target, at: u64, is_ok: bool) -> Self {
         let (began, returned) = (ms(at), ms(at + 5));
         let acknowledged = is_ok.then_some(returned);
-        self.0.add_purge(Purge { instance: 1, target, began, returned, acknowledged });
+        let (is_fleet_wide, is_soft) = (is_ok, false);
+        let purge =
+            Purge { instance: 1, target, began, returned, acknowledged, is_fleet_wide, is_soft };
+        self.0.add_purge(purge);
+        self
+    }
+
+    /// Like a purge of tag 3 that returns `Ok`, but soft.
+    pub fn expire(mut self, at: u64) -> Self {
+        let (began, returned, target) = (ms(at), ms(at + 5), Target::Tag(3));
+        let (acknowledged, is_fleet_wide, is_soft) = (Some(returned), true, true);
+        let purge =
+            Purge { instance: 1, target, began, returned, acknowledged, is_fleet_wide, is_soft };
+        self.0.add_purge(purge);
+        self
+    }
+
+    /// The instance was connected during the last read.
+    pub fn connected(mut self) -> Self {
+        self.0.reads.last_mut().unwrap().is_connected = true;
         self
     }
 
@@ -46,7 +65,15 @@ impl Story {
 
     pub fn answer(mut self, instance: Option<usize>, key: u32, at: u64, answer: Answer) -> Self {
         let (caller, began, ended) = (Caller::Anonymous, ms(at), ms(at + 1));
-        self.0.reads.push(Read { instance, key, caller, began, ended, answer });
+        self.0.reads.push(Read {
+            instance,
+            key,
+            caller,
+            began,
+            ended,
+            is_connected: false,
+            answer,
+        });
         self
     }
 

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
-use tower_levee::simulation::{Connection, Connector, Position, Step};
+use tower_levee::simulation::{Connection, Connector, MemberId, Step};
 
 use super::conditions::{Conditions, Disturbance};
 use super::network::Network;
-use super::remote::{self, BUS_SHARD};
+use super::remote;
 use super::server::{Server, Snapshot};
 use crate::random::Random;
 
@@ -40,6 +40,8 @@ pub struct Successor {
     pub clock_ahead: i64,
     /// For how long no connection can be made.
     pub downtime: Duration,
+    /// Whether an attempt in that time finds a closed port, or else no machine.
+    pub is_port_closed: bool,
     /// The old primary goes on serving each of its connections for up to this long.
     pub overlap: Duration,
 }
@@ -89,12 +91,6 @@ impl Model {
         (0..shards).map(|shard| self.evict(shard, 0)).sum()
     }
 
-    /// The bus counter, if there is one.
-    pub fn counter(&self) -> Option<Position> {
-        let Network { servers, primaries, .. } = &mut *self.0.lock();
-        servers[primaries[BUS_SHARD]].counter()
-    }
-
     /// The number of open connections.
     pub fn connections(&self) -> usize {
         self.0.lock().open_connections().count()
@@ -120,7 +116,7 @@ impl Model {
 
     /// Gives a shard another primary. Every connection is lost, at the end of the overlap at last.
     pub fn replace(&self, shard: usize, successor: Successor) {
-        let Successor { data, clock_ahead, downtime, overlap } = successor;
+        let Successor { data, clock_ahead, downtime, is_port_closed, overlap } = successor;
         let (network, now) = (&mut *self.0.lock(), Instant::now());
         let old_clock = network.servers[network.primaries[shard]].now();
         let skew = Duration::from_millis(clock_ahead.unsigned_abs());
@@ -128,6 +124,7 @@ impl Model {
         network.primaries[shard] = network.servers.len();
         network.servers.push(Server::new(data, clock, network.random.number()));
         network.down_until = network.down_until.max(now + downtime);
+        network.is_port_closed = is_port_closed;
         for connection in network.open_connections().map(|(id, ..)| id).collect::<Vec<_>>() {
             match network.random.up_to(overlap) {
                 Duration::ZERO => network.close(connection),
@@ -158,16 +155,18 @@ impl Link {
         }
     }
 
-    /// Whether it has a connection to the servers that are the primaries now.
-    pub fn reaches_primaries(&self) -> bool {
+    /// The number of its connection to the servers that are the primaries now, if it has one.
+    pub fn connection(&self) -> Option<usize> {
         let network = self.model.0.lock();
         let mut connections = network.open_connections();
-        connections.any(|(_, link, servers)| link == self.id && servers == network.primaries)
+        let ours =
+            connections.find(|&(_, link, servers)| link == self.id && servers == network.primaries);
+        ours.map(|(number, ..)| number)
     }
 }
 
 impl Connector for Link {
-    fn connect(&self) -> Step<'_, Connection> {
-        Box::pin(remote::connect(&self.model.0, self.id))
+    fn connect(&self, member: MemberId) -> Step<'_, Connection> {
+        Box::pin(remote::connect(&self.model.0, self.id, member))
     }
 }

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
-use tower_levee::simulation::{Fault, Message};
+use tower_levee::simulation::{Fault, MemberId, Message};
 
 use super::conditions::{Conditions, Lane};
 use super::server::{Audience, Server};
@@ -20,6 +20,8 @@ pub(super) struct Network {
     pub primaries: Vec<usize>,
     /// No connection can be made until then.
     pub down_until: Instant,
+    /// Whether an attempt before then finds a closed port, or else no machine.
+    pub is_port_closed: bool,
     pub links: Vec<Conditions>,
     pub random: Random,
     connections: Vec<Connection>,
@@ -32,6 +34,7 @@ pub(super) struct Network {
 
 struct Connection {
     link: usize,
+    member: MemberId,
     /// The primaries as they were when it was made.
     servers: Vec<usize>,
     /// `None` once it is closed.
@@ -43,6 +46,14 @@ struct Connection {
     delivers_commands: bool,
     /// When the last thing to enter each lane comes out.
     last_arrivals: BTreeMap<Lane, Instant>,
+}
+
+impl Connection {
+    fn is_subscribed_to(&self, server: usize) -> bool {
+        self.subscriber.is_some()
+            && self.servers.contains(&server)
+            && self.subscribed_from <= Instant::now()
+    }
 }
 
 /// The instance's end of a connection.
@@ -59,6 +70,7 @@ impl Network {
             primaries: (0..servers.len()).collect(),
             servers,
             down_until: Instant::now(),
+            is_port_closed: false,
             links: Vec::new(),
             random,
             connections: Vec::new(),
@@ -88,14 +100,18 @@ impl Network {
         }
     }
 
-    pub fn open(&mut self, link: usize) -> Result<Socket, Fault> {
-        if self.links[link].refuses_connections() || Instant::now() < self.down_until {
-            return Err(Fault::unreachable("connection refused"));
+    pub fn open(&mut self, link: usize, member: MemberId) -> Result<Socket, Fault> {
+        let is_down = Instant::now() < self.down_until;
+        if self.links[link].refuses_connections() || is_down && !self.is_port_closed {
+            return Err(Fault::unreachable("no route to the host"));
+        } else if is_down {
+            return Err(Fault::port_closed());
         }
         let ((subscriber, messages), (lifeline, closed)) =
             (mpsc::unbounded_channel(), oneshot::channel());
         self.connections.push(Connection {
             link,
+            member,
             servers: self.primaries.clone(),
             subscriber: Some(subscriber),
             lifeline: Some(lifeline),
@@ -136,13 +152,11 @@ impl Network {
                 return;
             }
             let server = servers[shard];
-            let (result, published) = network.servers[server].run(command);
+            let subscribers = network.connections.iter().filter(|it| it.is_subscribed_to(server));
+            let subscribers = subscribers.map(|connection| connection.member).collect();
+            let (result, published) = network.servers[server].run(subscribers, command);
             for (audience, message) in published {
-                network.publish(
-                    server,
-                    (audience == Audience::Sender).then_some(connection),
-                    message,
-                );
+                network.publish(server, audience, message);
             }
             network.transmit(connection, Lane::Replies(shard), move |network| {
                 if network.connections[connection].lifeline.is_some() {
@@ -153,14 +167,11 @@ impl Network {
         reply
     }
 
-    /// Sends `message` to the subscribers of `server`, or to `only` one of them.
-    fn publish(&mut self, server: usize, only: Option<usize>, message: Message) {
-        for id in only.map_or(0..self.connections.len(), |id| id..id + 1) {
+    fn publish(&mut self, server: usize, audience: Audience, message: Message) {
+        for id in 0..self.connections.len() {
             let connection = &self.connections[id];
-            let is_subscribed = connection.subscriber.is_some()
-                && connection.servers.contains(&server)
-                && connection.subscribed_from <= Instant::now();
-            if is_subscribed
+            if [Audience::Fleet, Audience::Member(connection.member)].contains(&audience)
+                && connection.is_subscribed_to(server)
                 && let Some(message) = self.links[connection.link].carry(&message, &mut self.random)
             {
                 self.transmit(id, Lane::Messages, move |network| {

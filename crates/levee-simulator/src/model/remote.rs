@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tower_levee::simulation::{
-    Announcement, Change, Connection, Fault, Fence, Fetched, Grant, KeyName, Outcome, Position,
-    Remote, Stamp, Step, Tag, Time, Token, Tokens,
+    self, Announcement, Change, Connection, Fault, Fence, Fetched, Grant, KeyName, MemberId,
+    Outcome, Position, PurgeKind, Remote, Roster, Seal, Stamp, Step, Tag, Token, Tokens,
 };
 
 use super::network::{Network, Socket};
@@ -25,12 +25,13 @@ pub const BUS_SHARD: usize = 0;
 pub(super) async fn connect(
     network: &Arc<Mutex<Network>>,
     link: usize,
+    member: MemberId,
 ) -> Result<Connection, Fault> {
-    let Socket { connection, mut messages, closed } = network.lock().open(link)?;
+    let Socket { connection, mut messages, closed } = network.lock().open(link, member)?;
     let shards = network.lock().primaries.len();
     let (sweeps, mut to_sweep) = mpsc::unbounded_channel();
     let wire = Wire { network: network.clone(), connection, shards };
-    let client = Client { wire: wire.clone(), sweeps, unswept: watch::Sender::new(0) };
+    let client = Client { wire: wire.clone(), member, sweeps, unswept: watch::Sender::new(0) };
     let (closer, unswept) = (Closer(wire), client.unswept.clone());
     client.wire.ping().await?;
 
@@ -107,9 +108,26 @@ impl Drop for Closer {
 
 struct Client {
     wire: Wire,
+    member: MemberId,
     /// Hands the driver the entries of purged tags, each with the token that it must still carry.
     sweeps: mpsc::UnboundedSender<(KeyName, Token)>,
     unswept: watch::Sender<usize>,
+}
+
+impl Client {
+    fn sweep(&self, purged: Vec<Vec<(KeyName, Token)>>) {
+        for entry in purged.into_iter().flatten() {
+            self.unswept.send_modify(|unswept| *unswept += 1);
+            let _ = self.sweeps.send(entry);
+        }
+    }
+
+    fn on_bus<T: Send + 'static>(
+        &self,
+        command: impl FnOnce(&mut Server) -> T + Send + 'static,
+    ) -> Step<'_, T> {
+        self.wire.on_shard(BUS_SHARD, |server| Ok(command(server)))
+    }
 }
 
 impl Remote for Client {
@@ -121,11 +139,11 @@ impl Remote for Client {
         let (wire, tags) = (&self.wire, tags.to_vec());
         if !self.is_sharded() {
             return wire.on_shard(0, move |server| {
-                let tokens = tags.into_iter().map(|tag| server.token(tag)).collect();
+                let tokens = tags.into_iter().map(|tag| server.tokens(tag)).collect();
                 Ok(Fetched { tokens, entry: key.and_then(|key| server.entry(key)) })
             });
         }
-        let token = |tag| wire.on_token(tag, move |server| Ok(server.token(tag)));
+        let token = |tag| wire.on_token(tag, move |server| Ok(server.tokens(tag)));
         let entry = async move {
             let Some(key) = key else { return Ok(None) };
             wire.on_entry(key, move |server| Ok(server.entry(key))).await
@@ -179,37 +197,64 @@ impl Remote for Client {
         Box::pin(async move { tokens.await.map(Tokens::from) })
     }
 
-    fn purge<'a>(&'a self, tags: &'a [Tag], announce: Option<&'a Announcement>) -> Step<'a, ()> {
-        Box::pin(async move {
-            let purged = if self.is_sharded() && announce.is_none() {
-                let purge = |&tag| self.wire.on_token(tag, move |server| Ok(server.purge(tag)));
-                try_join_all(tags.iter().map(purge)).await?
-            } else {
-                assert!(!self.is_sharded() || tags.is_empty(), "shards cannot do both at once");
-                let (tags, announce) = (tags.to_vec(), announce.cloned());
-                let purge = move |server: &mut Server| {
-                    let purged = tags.into_iter().map(|tag| server.purge(tag)).collect();
-                    if let Some(announcement) = announce {
-                        server.announce(announcement);
-                    }
-                    Ok(purged)
-                };
-                self.wire.on_shard(BUS_SHARD, purge).await?
-            };
-            for entry in purged.into_iter().flatten() {
-                self.unswept.send_modify(|unswept| *unswept += 1);
-                let _ = self.sweeps.send(entry);
-            }
-            Ok(())
+    fn purge<'a>(&'a self, tags: &'a [Tag], kind: PurgeKind) -> Step<'a, ()> {
+        let purge = move |&tag| self.wire.on_token(tag, move |server| Ok(server.purge(tag, kind)));
+        let purged = try_join_all(tags.iter().map(purge));
+        Box::pin(async { purged.await.map(|purged| self.sweep(purged)) })
+    }
+
+    fn announce<'a>(&'a self, tags: &'a [Tag], announcement: &'a Announcement) -> Step<'a, Roster> {
+        assert!(!self.is_sharded() || tags.is_empty(), "shards cannot do both at once");
+        let (tags, announcement) = (tags.to_vec(), announcement.clone());
+        let announced = self.on_bus(move |server| {
+            let purged = tags.into_iter().map(|tag| server.purge(tag, announcement.kind)).collect();
+            (purged, server.announce(announcement))
+        });
+        Box::pin(async {
+            let (purged, roster) = announced.await?;
+            self.sweep(purged);
+            Ok(roster)
         })
     }
 
-    fn counter(&self) -> Step<'_, Option<Position>> {
-        self.wire.on_shard(BUS_SHARD, |server| Ok(server.counter()))
+    fn log_after(&self, position: Position) -> Step<'_, Vec<(Position, Announcement)>> {
+        self.on_bus(move |server| server.log_after(position))
     }
 
-    fn heartbeat(&self, number: u64) -> Step<'_, (Position, Time)> {
-        self.wire.on_shard(BUS_SHARD, move |server| Ok(server.heartbeat(number)))
+    fn counter(&self) -> Step<'_, Option<Position>> {
+        self.on_bus(Server::counter)
+    }
+
+    fn heartbeat(
+        &self,
+        number: u64,
+        length: Option<Duration>,
+        unknown_for: Duration,
+    ) -> Step<'_, Roster> {
+        let member = self.member;
+        self.on_bus(move |server| server.heartbeat(member, number, length, unknown_for))
+    }
+
+    fn roll_call<'a>(&'a self, members: &'a [MemberId], unknown_for: Duration) -> Step<'a, Roster> {
+        let (caller, members) = (self.member, members.to_vec());
+        self.on_bus(move |server| server.roll_call(caller, &members, unknown_for))
+    }
+
+    fn acknowledge(&self, position: Position, to: Option<MemberId>) -> Step<'_, ()> {
+        let member = self.member;
+        self.on_bus(move |server| server.acknowledge(member, position, to))
+    }
+
+    fn servers(&self) -> Step<'_, Vec<simulation::Server>> {
+        let identify = |shard| self.wire.on_shard(shard, |server| Ok(server.identify()));
+        Box::pin(try_join_all((0..self.wire.shards).map(identify)))
+    }
+
+    fn seal(&self, index: usize, seal: Seal) -> Step<'_, ()> {
+        self.wire.on_shard(index, move |server| {
+            server.seal(seal);
+            Ok(())
+        })
     }
 
     fn ping(&self) -> Step<'_, ()> {

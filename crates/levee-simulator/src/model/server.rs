@@ -1,29 +1,36 @@
 //! One Redis server. Each command here is atomic, like the script that it stands for.
 
-use std::collections::BTreeSet;
+mod bus;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 use tower_levee::simulation::{
-    Announcement, Change, Fault, Fence, Grant, KeyName, Message, Outcome, Position, Stamp, Tag,
-    Time, Token,
+    self, Announcement, Change, Fault, Fence, Grant, KeyName, MemberId, Message, Outcome, Position,
+    PurgeKind, Seal, Stamp, Tag, TagTokens, Token,
 };
 
 use super::table::{AnyTable, Table};
 use crate::random::Random;
 
-const COUNTER_TTL: Duration = Duration::from_secs(3600);
+const SEAL_LIFE: Duration = Duration::from_secs(2 * 366 * 24 * 3600);
+const MOST_EXPIRED_TOKENS: usize = 16;
 
 /// All the keys of one server. The default is an empty one.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     entries: Table<KeyName, Bytes>,
     leases: Table<KeyName, Lease>,
-    tokens: Table<Tag, Token>,
+    tokens: Table<Tag, TagTokens>,
     /// The entries that have each named tag.
     sets: Table<Tag, BTreeSet<KeyName>>,
     counter: Table<(), Position>,
+    /// When each membership ends.
+    register: Table<(), BTreeMap<MemberId, Duration>>,
+    log: Table<(), Vec<(Position, Announcement)>>,
+    seal: Table<(), Seal>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,18 +44,20 @@ struct Lease {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Audience {
     Fleet,
-    /// Only the connection that sent the command.
-    Sender,
+    Member(MemberId),
 }
 
 #[derive(Debug)]
 pub(super) struct Server {
+    id: u64,
     data: Snapshot,
     /// Its clock showed this much at that instant.
     clock: (Duration, Instant),
     full_until: Instant,
     /// Whether the command that is running has written anything.
     has_written: bool,
+    /// Who is subscribed while that command runs.
+    subscribers: Vec<MemberId>,
     published: Vec<(Audience, Message)>,
     random: Random,
 }
@@ -57,10 +66,12 @@ impl Server {
     pub fn new(data: Snapshot, clock: Duration, seed: u64) -> Self {
         let now = Instant::now();
         Self {
+            id: seed,
             data,
             clock: (clock, now),
             full_until: now,
             has_written: false,
+            subscribers: Vec::new(),
             published: Vec::new(),
             random: Random::new(seed),
         }
@@ -81,17 +92,20 @@ impl Server {
     /// Drops each key for which `evicts` says so. Gives how many are left.
     pub fn evict(&mut self, mut evicts: impl FnMut() -> bool) -> usize {
         let now = self.now();
-        let Snapshot { entries, leases, tokens, sets, counter } = &mut self.data;
-        let tables: [&mut dyn AnyTable; _] = [entries, leases, tokens, sets, counter];
+        let Snapshot { entries, leases, tokens, sets, counter, register, log, seal } =
+            &mut self.data;
+        let tables: [&mut dyn AnyTable; _] =
+            [entries, leases, tokens, sets, counter, register, log, seal];
         tables.into_iter().map(|table| table.evict(now, &mut evicts)).sum()
     }
 
     /// Runs one command, and gives its result with the messages that it published.
     pub fn run<T>(
         &mut self,
+        subscribers: Vec<MemberId>,
         command: impl FnOnce(&mut Self) -> T,
     ) -> (T, Vec<(Audience, Message)>) {
-        self.has_written = false;
+        (self.has_written, self.subscribers) = (false, subscribers);
         (command(self), std::mem::take(&mut self.published))
     }
 
@@ -105,8 +119,16 @@ impl Server {
         Ok(())
     }
 
-    pub fn token(&mut self, tag: Tag) -> Option<Token> {
-        self.data.tokens.get(&tag, self.now()).copied()
+    pub fn identify(&mut self) -> simulation::Server {
+        simulation::Server { id: Some(self.id), seal: self.data.seal.get(&(), self.now()).copied() }
+    }
+
+    pub fn seal(&mut self, seal: Seal) {
+        self.data.seal.set((), seal, self.now() + SEAL_LIFE);
+    }
+
+    pub fn tokens(&mut self, tag: Tag) -> TagTokens {
+        self.data.tokens.get(&tag, self.now()).cloned().unwrap_or_default()
     }
 
     pub fn entry(&mut self, key: KeyName) -> Option<Bytes> {
@@ -202,30 +224,35 @@ impl Server {
         life: Duration,
     ) -> Result<Token, Fault> {
         let now = self.now();
-        let token = if let Some(token) = self.token(tag) {
-            self.has_written |= self.data.tokens.extend(&tag, now + life);
+        let token = if let Some(token) = self.tokens(tag).current {
             token
         } else {
             self.allocate()?;
-            let token = self.random.number().to_le_bytes();
-            self.data.tokens.set(tag, token, now + life);
-            token
+            let current = self.random.number().to_le_bytes();
+            let tokens = self.data.tokens.get_or_default(tag, now);
+            *tokens.current.insert(current)
         };
+        self.has_written |= self.data.tokens.extend(&tag, now + life);
         if let Some(member) = member {
             self.allocate()?;
-            match self.data.sets.get(&tag, now) {
-                Some(set) => drop(set.insert(member)),
-                None => self.data.sets.set(tag, BTreeSet::from([member]), now),
-            }
+            self.data.sets.get_or_default(tag, now).insert(member);
             self.data.sets.extend(&tag, now + life);
         }
         Ok(token)
     }
 
-    /// Removes the token and the set of `tag`. Gives the entries to sweep, each with that token.
-    pub fn purge(&mut self, tag: Tag) -> Vec<(KeyName, Token)> {
+    /// Ends the token of `tag`. Gives the entries to sweep, each with that token.
+    pub fn purge(&mut self, tag: Tag, kind: PurgeKind) -> Vec<(KeyName, Token)> {
         let now = self.now();
-        let (token, set) = (self.data.tokens.remove(&tag, now), self.data.sets.remove(&tag, now));
+        if let PurgeKind::Expire(time) = kind {
+            if let Some(TagTokens { current, expired }) = self.data.tokens.get(&tag, now) {
+                expired.splice(..0, current.take().map(|token| (token, time)));
+                expired.truncate(MOST_EXPIRED_TOKENS);
+            }
+            return Vec::new();
+        }
+        let token = self.data.tokens.remove(&tag, now).and_then(|tokens| tokens.current);
+        let set = self.data.sets.remove(&tag, now);
         set.into_iter().flatten().filter_map(|key| Some((key, token?))).collect()
     }
 
@@ -233,32 +260,5 @@ impl Server {
     pub fn sweep(&mut self, key: KeyName, token: Token) -> Option<Bytes> {
         let carries_token = self.entry(key)?.windows(token.len()).any(|bytes| bytes == token);
         carries_token.then(|| self.data.entries.remove(&key, self.now()))?
-    }
-
-    /// This and the heartbeat work even on a full server.
-    pub fn announce(&mut self, announcement: Announcement) {
-        let mut position = self.counter_or_new_epoch();
-        position.number += 1;
-        self.set_counter(position);
-        self.published.push((Audience::Fleet, Message::Announcement(position, announcement)));
-    }
-
-    pub fn heartbeat(&mut self, number: u64) -> (Position, Time) {
-        let position = self.counter_or_new_epoch();
-        self.set_counter(position);
-        self.published.push((Audience::Sender, Message::Echo(position, number)));
-        (position, Time(self.now().as_nanos() as i64))
-    }
-
-    pub fn counter(&mut self) -> Option<Position> {
-        self.data.counter.get(&(), self.now()).copied()
-    }
-
-    fn counter_or_new_epoch(&mut self) -> Position {
-        self.counter().unwrap_or_else(|| Position { epoch: self.random.number(), number: 0 })
-    }
-
-    fn set_counter(&mut self, position: Position) {
-        self.data.counter.set((), position, self.now() + COUNTER_TTL);
     }
 }

@@ -12,6 +12,18 @@ impl<K: Ord, V> Table<K, V> {
         self.live(key, now).map(|(value, _)| value)
     }
 
+    /// A key that this creates expires at once, unless it is extended.
+    pub fn get_or_default(&mut self, key: K, now: Duration) -> &mut V
+    where
+        V: Default,
+    {
+        let row = self.0.entry(key).or_insert_with(|| (V::default(), now));
+        if row.1 < now {
+            *row = (V::default(), now);
+        }
+        &mut row.0
+    }
+
     pub fn time_left(&mut self, key: &K, now: Duration) -> Option<Duration> {
         self.live(key, now).map(|(_, expiry)| *expiry - now)
     }

@@ -16,6 +16,9 @@ const IDLE_TASKS: usize = 3;
 /// An entry can have a renewal, a refresh, a flight and a lease.
 const TASKS_PER_ENTRY: usize = 4;
 
+/// The counter, the register and the log.
+const BUS_KEYS: usize = 3;
+
 /// After its load, a store and the release of its lease take at most this long.
 const LONGEST_STORE: Duration = Duration::from_millis(1500);
 
@@ -34,8 +37,9 @@ pub(super) fn check_busy(fleet: &Fleet) {
         let queued = instance.cache().health().queued_invalidations;
         at_most(run, "queued invalidations", queued, 2 * plan.all_tags());
     }
-    // Each entry has a lease, each named tag has a set, and there is one counter.
-    let most_keys = 2 * plan.entries() + plan.all_tags() + plan.tags as usize + 1;
+    // Each entry has a lease, each named tag has a set, and each shard has a seal.
+    let most_keys =
+        2 * plan.entries() + plan.all_tags() + plan.tags as usize + plan.shards + BUS_KEYS;
     at_most(run, "keys in Redis", fleet.model().keys(), most_keys);
 }
 
@@ -61,7 +65,7 @@ pub(super) fn check_idle(fleet: &Fleet) {
     at_most(run, "connections", fleet.model().connections(), fleet.everyone().count());
 }
 
-/// After the shutdown no task or connection is left, and every key expires.
+/// After the shutdown no task or connection is left, and every key but the seals expires.
 pub(super) async fn check_nothing_is_left(fleet: &Fleet) {
     let (run, model) = (fleet.run(), fleet.model());
     // A stale window is as long as its TTL.
@@ -70,9 +74,9 @@ pub(super) async fn check_nothing_is_left(fleet: &Fleet) {
         at_most(run, "tasks after the shutdown", instance.engine().tasks(), 0);
     }
     at_most(run, "connections after the shutdown", model.connections(), 0);
-    at_most(run, "keys that outlive every entry, with the bus counter", model.keys(), 1);
-    sleep(Duration::from_secs(3600)).await;
-    at_most(run, "keys an hour later", model.keys(), 0);
+    at_most(run, "keys that outlive every entry", model.keys(), BUS_KEYS + run.plan.shards);
+    sleep(Duration::from_secs(2 * 3600)).await;
+    at_most(run, "keys two hours later, with the seals", model.keys(), run.plan.shards);
 }
 
 fn at_most(run: &Run, what: &str, found: usize, most: usize) {

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::fleet::Fleet;
 use super::instance::Instance;
 use super::plan::HEARTBEAT;
-use super::rollback::Loss;
+use super::rollback;
 use crate::checks::Harm;
 use crate::model::{Disturbance, Lanes, Snapshot, Successor};
 use crate::random::{Random, ms};
@@ -132,7 +132,8 @@ impl Incident {
             }
             Fault::RestartEmpty => {
                 // This undoes no purge, since it brings no token back.
-                let successor = Successor { downtime: length, ..Successor::default() };
+                let successor = self.successor(Snapshot::default());
+                self.fleet.run().may_lose_memory();
                 self.record(None, Harm::Connection, length);
                 self.fleet.model().replace(shard, successor);
             }
@@ -184,6 +185,7 @@ impl Incident {
         self.fleet.crash(&victim);
         sleep(self.length).await;
         let id = self.fleet.add_instance();
+        self.fleet.run().may_lose_memory();
         self.fleet.run().trouble("a new instance", Some(id), Harm::Connection, Duration::ZERO);
     }
 
@@ -191,6 +193,7 @@ impl Incident {
         const ROUNDS: u32 = 8;
         let pause = ms(self.length.as_millis() as u64 / u64::from(ROUNDS));
         self.record(None, Harm::Sharing, self.length);
+        self.fleet.run().may_lose_memory();
         for _ in 0..ROUNDS {
             self.fleet.model().evict(self.shard, share);
             sleep(pause).await;
@@ -199,19 +202,20 @@ impl Incident {
 
     /// Replaces a primary by a server that has only what it had a while ago.
     async fn roll_back(&mut self) {
-        // The lag stays far inside the 60 s for which instances replay their purges.
         let lag = self.random.up_to_one_of(&[20, 500, 4000]);
-        let (loss, data) = Loss::build_up(&self.fleet, self.shard, lag).await;
+        let (kept_until, data) = (self.fleet.run().now(), self.fleet.model().snapshot(self.shard));
+        sleep(lag).await;
         let successor = self.successor(data);
         self.record(None, Harm::Connection, successor.downtime + successor.overlap);
-        loss.inflict(successor);
+        rollback::inflict(&self.fleet, self.shard, kept_until, successor);
     }
 
     fn successor(&mut self, data: Snapshot) -> Successor {
-        let restarted = Successor { data, downtime: self.length, ..Successor::default() };
+        let (downtime, is_port_closed) = (self.length, self.random.chance(70));
+        let restarted = Successor { data, downtime, is_port_closed, ..Successor::default() };
         let clock_ahead = self.random.pick(&[0, 0, -700, -40, 40, 700]);
         match self.fault {
-            Fault::RestartFromSnapshot => restarted,
+            Fault::RestartEmpty | Fault::RestartFromSnapshot => restarted,
             // This is Sentinel's way to fail, and instances ask a sentinel at each heartbeat.
             Fault::TwoPrimaries if self.fleet.run().plan.shards == 1 => {
                 Successor { clock_ahead, downtime: Duration::ZERO, overlap: HEARTBEAT, ..restarted }

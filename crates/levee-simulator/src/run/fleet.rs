@@ -53,6 +53,7 @@ impl Fleet {
             fleet.add_instance();
         }
         if run.plan.starts_cold {
+            run.may_lose_memory();
             run.trouble("a cold start", None, Harm::Connection, Duration::ZERO);
         } else {
             let ready = fleet.each(|instance| async move { instance.cache().ready().await }).await;

@@ -84,10 +84,14 @@ impl Instance {
         Origin::new(self.run.clone(), self.id)
     }
 
-    /// Waits until it uses the servers that are the primaries now, and so has replayed its purges.
+    /// The number of its connection to the servers that are the primaries now, once it uses that.
+    pub fn connection(&self) -> Option<usize> {
+        self.link.connection().filter(|_| self.cache.health().connection == Connection::Connected)
+    }
+
+    /// Waits until it has such a connection, and so has replayed its purges.
     pub async fn reconnected(&self) {
-        let is_connected = || self.cache.health().connection == Connection::Connected;
-        while !(self.link.reaches_primaries() && is_connected()) {
+        while self.connection().is_none() {
             sleep(ms(5)).await;
         }
     }

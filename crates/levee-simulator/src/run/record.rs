@@ -75,6 +75,12 @@ impl Run {
         self.history().troubles.push(Trouble { name, instance, harm, began, mended });
     }
 
+    /// From now on an instance may have dropped all its memory.
+    pub fn may_lose_memory(&self) {
+        let now = self.now();
+        self.history().first_memory_loss.get_or_insert(now);
+    }
+
     pub fn time_until_mended(&self) -> Duration {
         let mended = self.history().troubles.iter().map(|trouble| trouble.mended).max();
         mended.unwrap_or_default().saturating_sub(self.now())

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::Method;
 use tokio::time::{Instant, sleep, timeout};
+use tower_levee::InvalidateError;
 
 use super::bounds;
 use super::fleet::Fleet;
@@ -24,6 +25,8 @@ pub(super) enum Operation {
     PurgeKey,
     PurgeTag,
     PurgeTwoTags,
+    PurgeWithoutWaiting,
+    ExpireTag,
     Clear,
 }
 
@@ -37,8 +40,28 @@ impl Operation {
             (Self::PurgeKey, random.pick(&[0, 2])),
             (Self::PurgeTag, random.pick(&[0, 2])),
             (Self::PurgeTwoTags, random.pick(&[0, 1])),
+            (Self::PurgeWithoutWaiting, random.pick(&[0, 0, 2])),
+            (Self::ExpireTag, random.pick(&[0, 0, 3])),
             (Self::Clear, random.chance(15).into()),
         ]
+    }
+}
+
+/// How far a purge is known to have got when it returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Reach {
+    Here,
+    Redis,
+    Fleet,
+}
+
+impl Reach {
+    fn of(result: Result<(), InvalidateError>) -> Self {
+        match result {
+            Ok(()) => Self::Fleet,
+            Err(error) if error.is_queued() => Self::Here,
+            Err(_) => Self::Redis,
+        }
     }
 }
 
@@ -54,7 +77,7 @@ pub(super) async fn flow(fleet: &Arc<Fleet>) {
         if operation == Operation::Stampede {
             read_everywhere(fleet, key, 2);
         } else if let Some(instance) = fleet.any_instance() {
-            start(run, instance, operation, key);
+            start(fleet, instance, operation, key);
         }
         bounds::check_busy(fleet);
         let pause = run.random().up_to(run.plan.pause);
@@ -65,13 +88,13 @@ pub(super) async fn flow(fleet: &Arc<Fleet>) {
 }
 
 /// Has every instance read every key, to bring out any old data that is still around.
-pub(super) fn read_everything(fleet: &Fleet) {
+pub(super) fn read_everything(fleet: &Arc<Fleet>) {
     fleet.run().plan.keys.iter().for_each(|&key| read_everywhere(fleet, key, 1));
 }
 
-fn read_everywhere(fleet: &Fleet, key: u32, times: usize) {
+fn read_everywhere(fleet: &Arc<Fleet>, key: u32, times: usize) {
     for instance in fleet.instances() {
-        (0..times).for_each(|_| start(fleet.run(), instance.clone(), Operation::Read, key));
+        (0..times).for_each(|_| start(fleet, instance.clone(), Operation::Read, key));
     }
 }
 
@@ -83,10 +106,11 @@ fn draw_operation(run: &Run) -> (Operation, u32) {
 }
 
 /// An operation whose caller hangs up is not recorded, since nothing was promised to them.
-fn start(run: &Arc<Run>, instance: Arc<Instance>, operation: Operation, key: u32) {
-    let (run, callers) = (run.clone(), instance.callers().clone());
+fn start(fleet: &Arc<Fleet>, instance: Arc<Instance>, operation: Operation, key: u32) {
+    let (fleet, callers) = (fleet.clone(), instance.callers().clone());
     callers.spawn(async move {
-        let operating = operate(&run, &instance, operation, key);
+        let run = fleet.run();
+        let operating = operate(run, &instance, operation, key);
         if run.random().chance(run.plan.hang_up_share) {
             let patience = run.random().up_to_one_of(&[2, 30, 500]);
             run.count("hang-ups", timeout(patience, operating).await.is_err().into());
@@ -97,6 +121,10 @@ fn start(run: &Arc<Run>, instance: Arc<Instance>, operation: Operation, key: u32
             let now = run.now();
             run.history().acknowledge_queued(instance.id(), now, now);
         }
+        // The read that is most likely to be old is one that follows a write at once.
+        if operation != Operation::Read && run.random().chance(30) {
+            read_everywhere(&fleet, key, 1);
+        }
     });
 }
 
@@ -106,46 +134,80 @@ fn has_nothing_queued(instance: &Instance) -> bool {
 
 async fn operate(run: &Run, instance: &Instance, operation: Operation, key: u32) {
     let [tag, other] = [(); 2].map(|()| run.random().below(run.plan.tags as usize) as u32);
-    let (cache, began) = (instance.cache(), run.now());
-    let (event, targets, is_ok) = match operation {
+    let (cache, began, connection) = (instance.cache(), run.now(), instance.connection());
+    let (event, targets, reach) = match operation {
         Operation::Read | Operation::Stampede => return read(run, instance, key).await,
         Operation::Write if is_typed(key) => {
             let (_running, value) = instance.origin().value_to_set(key);
             let set = cache.set(key.to_string(), value.policy.clone(), value).await;
-            ("sets", vec![Target::Key(key)], !set.is_err_and(|error| error.is_queued()))
+            let reach = match set {
+                Err(error) if error.is_queued() => Reach::Here,
+                Err(error) if error.is_unacknowledged() => Reach::Redis,
+                _ => Reach::Fleet,
+            };
+            ("sets", vec![Target::Key(key)], reach)
         }
         Operation::Write => {
             instance.request(Method::PUT, key, Caller::Anonymous).await;
-            // The response does not say whether its invalidation was only queued.
-            ("writes through the layer", vec![Target::Key(key)], has_nothing_queued(instance))
+            // The response does not say how far its invalidation got.
+            let reach = if !has_nothing_queued(instance) {
+                Reach::Here
+            } else if connection.is_some_and(|it| instance.connection() == Some(it))
+                && run.history().calm_from(began) == began
+                && run.history().troubles.last().is_none_or(|trouble| trouble.began < began)
+            {
+                Reach::Fleet
+            } else {
+                Reach::Redis
+            };
+            ("writes through the layer", vec![Target::Key(key)], reach)
         }
         Operation::PurgeKey if is_typed(key) => {
             let purged = cache.invalidate_key(key.to_string()).await;
-            ("purges of a key", vec![Target::Key(key)], purged.is_ok())
+            ("purges of a key", vec![Target::Key(key)], Reach::of(purged))
         }
         Operation::PurgeKey => {
             let purged = cache.invalidate_path(path(key)).await;
-            ("purges of a path", vec![Target::Key(key)], purged.is_ok())
+            ("purges of a path", vec![Target::Key(key)], Reach::of(purged))
         }
         Operation::PurgeTag => {
             let purged = cache.invalidate_tag(tag.to_string()).await;
-            ("purges of a tag", vec![Target::Tag(tag)], purged.is_ok())
+            ("purges of a tag", vec![Target::Tag(tag)], Reach::of(purged))
         }
         Operation::PurgeTwoTags => {
             let purged = cache.invalidate_tags([tag, other].map(|tag| tag.to_string())).await;
-            ("purges of two tags", vec![Target::Tag(tag), Target::Tag(other)], purged.is_ok())
+            ("purges of two tags", vec![Target::Tag(tag), Target::Tag(other)], Reach::of(purged))
+        }
+        Operation::PurgeWithoutWaiting => {
+            let purged = cache.without_waiting().invalidate_tag(tag.to_string()).await;
+            let reach = Reach::of(purged).min(Reach::Redis);
+            ("purges that do not wait", vec![Target::Tag(tag)], reach)
+        }
+        Operation::ExpireTag => {
+            let expired = cache.expire_tag(tag.to_string()).await;
+            ("soft purges", vec![Target::Tag(tag)], Reach::of(expired))
         }
         Operation::Clear => {
+            run.may_lose_memory();
             run.trouble("clearing the namespace", None, Harm::Sharing, Duration::ZERO);
-            ("purges of the namespace", vec![Target::Namespace], cache.clear().await.is_ok())
+            ("purges of the namespace", vec![Target::Namespace], Reach::of(cache.clear().await))
         }
     };
     run.count(event, 1);
-    run.count("purges that were queued", (!is_ok).into());
+    run.count("purges that were queued", (reach == Reach::Here).into());
     let (instance, returned) = (instance.id(), run.now());
-    let acknowledged = is_ok.then_some(returned);
+    let acknowledged = (reach >= Reach::Redis).then_some(returned);
+    let (is_fleet_wide, is_soft) = (reach == Reach::Fleet, operation == Operation::ExpireTag);
     for target in targets {
-        run.history().add_purge(Purge { instance, target, began, returned, acknowledged });
+        run.history().add_purge(Purge {
+            instance,
+            target,
+            began,
+            returned,
+            acknowledged,
+            is_fleet_wide,
+            is_soft,
+        });
     }
 }
 
@@ -155,7 +217,7 @@ async fn read(run: &Run, instance: &Instance, key: u32) {
         false => ("HTTP reads", run.random().pick(&run.plan.callers)),
     };
     run.count(event, 1);
-    record(run, Some(instance.id()), key, caller, instance.read(key, caller)).await;
+    record(run, Some(instance), key, caller, instance.read(key, caller)).await;
 }
 
 /// Has the witness ask for typed keys, one at a time so that each takes a read of its own.
@@ -173,13 +235,16 @@ async fn watch_redis(run: Arc<Run>, witness: Arc<Instance>, end: Instant) {
 
 async fn record(
     run: &Run,
-    instance: Option<usize>,
+    instance: Option<&Instance>,
     key: u32,
     caller: Caller,
     reading: impl Future<Output = Answer>,
 ) {
-    let began = run.now();
+    let connection = || instance.and_then(Instance::connection);
+    let (began, first_connection) = (run.now(), connection());
     let answer = reading.await;
-    let read = Read { instance, key, caller, began, ended: run.now(), answer };
+    let is_connected = first_connection.is_some() && first_connection == connection();
+    let instance = instance.map(Instance::id);
+    let read = Read { instance, key, caller, began, ended: run.now(), is_connected, answer };
     run.history().reads.push(read);
 }

@@ -107,15 +107,23 @@ fn a_rollback_excuses_only_its_instances_purges_and_only_once_it_has_begun() {
 }
 
 #[test]
-fn a_slow_load_is_trusted_for_half_the_memory_ttl_after_its_end() {
-    let slow = |read_at| {
-        let story =
-            Story(History::default()).load(1, 0, 7, 10).change(1, |load| load.ended = ms(2000));
-        let story = story.purge(Target::Tag(3), 100, true).read(Some(0), 1999, true);
-        story.read(Some(0), read_at, false).broken()
-    };
-    assert_eq!(slow(2500), []);
-    assert_eq!(slow(2501), [Rule::PurgedLongAgo]);
+fn a_connected_instance_has_no_excuse_once_a_purge_has_returned() {
+    let read = |at, stale| purged().read(Some(0), at, stale).connected();
+    assert_eq!(read(104, false).broken(), []);
+    assert_eq!(read(106, false).broken(), [Rule::PurgedInFleet]);
+    assert_eq!(read(106, true).broken(), [Rule::PurgedInFleet]);
+
+    let frozen = |stale| read(106, stale).trouble(0, Harm::Connection, 50, 900).broken();
+    assert_eq!(frozen(false), [Rule::PurgedInFleet]);
+    assert_eq!(frozen(true), []);
+}
+
+#[test]
+fn after_a_soft_purge_a_body_is_marked_and_lasts_only_for_its_stale_window() {
+    let read = |at, stale| Story::new().expire(100).read(Some(0), at, stale).connected().broken();
+    assert_eq!(read(106, false), [Rule::PurgedInFleet]);
+    assert_eq!(read(106, true), []);
+    assert_eq!(read(3106, true), [Rule::PurgedInFleet]);
 }
 
 #[test]

@@ -51,3 +51,12 @@ fn only_the_origin_makes_a_request_fail() {
     let hung = Story::new().load(2, 0, 1, 90).change(2, |load| load.ended = ms(40_000));
     assert_eq!(hung.answer(Some(0), 1, 30_090, Answer::TimedOut).broken_by_loads(), []);
 }
+
+#[test]
+fn an_instance_that_holds_a_live_copy_refuses_no_request_for_it() {
+    let refused = |instance, at| {
+        let story = Story::new().answer(Some(instance), 7, at, Answer::Overloaded);
+        story.broken_by_loads().contains(&Rule::CopyWasted)
+    };
+    assert_eq!([refused(0, 100), refused(1, 100), refused(0, 4600)], [true, false, false]);
+}

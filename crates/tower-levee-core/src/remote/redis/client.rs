@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fred::interfaces::ClientLike;
+use fred::interfaces::ClusterInterface;
 use fred::types::config::Options;
 use fred::types::{ClusterHash, CustomCommand, Value};
 use fred::util::redis_keyslot;

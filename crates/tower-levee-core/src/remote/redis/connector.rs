@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fred::interfaces::ClusterInterface;
 use fred::interfaces::{ClientLike, EventInterface, PubsubInterface};
 use fred::types::ClusterStateChange;
 use fred::types::config::ServerConfig;
