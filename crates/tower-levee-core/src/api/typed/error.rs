@@ -130,6 +130,11 @@ impl SetError {
     pub fn is_queued(&self) -> bool {
         matches!(&self.0, SetFailure::Fleet(error) if error.is_queued())
     }
+
+    /// Whether Redis has the new value, but some instance has not confirmed that it dropped the old.
+    pub fn is_unacknowledged(&self) -> bool {
+        matches!(&self.0, SetFailure::Fleet(error) if error.is_unacknowledged())
+    }
 }
 
 impl fmt::Display for SetError {
