@@ -57,7 +57,7 @@ impl Unsent {
         let mut queue = self.queue.lock();
         queue.extend(tags);
         if queue.stalled {
-            self.overdue.store(true, SeqCst);
+            self.overdue.fetch_or(!queue.tags.is_empty(), SeqCst);
         } else {
             queue.callers.push(caller);
             queue.wants_acks |= wants_acks;
