@@ -10,8 +10,8 @@ use levee_testkit::{eventually, within};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tower_levee::simulation::{
-    Announcement, Change, Connection, Fault, Fence, Grant, KeyName, Message, Outcome, Remote,
-    Stamp, Tag, Token,
+    Announcement, Change, Connection, Fault, Fence, Grant, KeyName, MemberId, Message, Outcome,
+    PurgeKind, Remote, Roster, Stamp, Tag, Token,
 };
 
 pub const KEY: KeyName = [1; 16];
@@ -26,6 +26,7 @@ pub const OLD: &[u8] = b"old stamp, old value";
 pub const NEW: &[u8] = b"new stamp, new value";
 
 pub struct Client {
+    pub id: MemberId,
     remote: Box<dyn Remote>,
     messages: BoxStream<'static, Message>,
     pub driver: JoinHandle<Fault>,
@@ -33,14 +34,28 @@ pub struct Client {
 
 impl Client {
     /// Waits for an echo, which proves that the subscription has begun.
-    pub async fn subscribed(Connection { remote, messages, driver }: Connection) -> Self {
-        let mut client = Self { remote, messages, driver: tokio::spawn(driver) };
+    pub async fn subscribed(
+        id: MemberId,
+        Connection { remote, messages, driver }: Connection,
+    ) -> Self {
+        let mut client = Self { id, remote, messages, driver: tokio::spawn(driver) };
         eventually("an echo arrives", async || {
-            let is_sent = client.heartbeat(0).await.is_ok();
+            let is_sent = client.heartbeat(0, None, LONG).await.is_ok();
             is_sent && timeout(SHORT, client.messages.next()).await.is_ok()
         })
         .await;
+        // On a cluster, this tells the connection which node has its subscription.
+        client.servers().await.unwrap();
         client
+    }
+
+    /// Sends a heartbeat that registers for `length`.
+    pub async fn register(&self, length: Duration) -> Roster {
+        self.heartbeat(0, Some(length), LONG).await.unwrap()
+    }
+
+    pub async fn remove(&self, tags: &[Tag]) {
+        self.purge(tags, PurgeKind::Remove).await.unwrap();
     }
 
     /// The next message, apart from late echoes of the heartbeats that proved the subscription.
@@ -58,7 +73,7 @@ impl Client {
     }
 
     pub async fn token(&self, tag: Tag) -> Option<Token> {
-        self.get(&[Tag::NAMESPACE, tag], None).await.unwrap().tokens[1]
+        self.get(&[Tag::NAMESPACE, tag], None).await.unwrap().tokens[1].current
     }
 
     /// Stores `value` if `fence` holds, and returns whether it did.
@@ -85,7 +100,13 @@ pub fn set(value: &[u8], life: Duration) -> Change {
 }
 
 pub fn announcement(tags: &[Tag]) -> Announcement {
-    Announcement { batch: 7, is_first: false, tags: tags.to_vec() }
+    Announcement {
+        batch: 7,
+        is_first: false,
+        kind: PurgeKind::Remove,
+        reply_to: None,
+        tags: tags.to_vec(),
+    }
 }
 
 /// Enough to fall on several shards.

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use levee_testkit::{PATIENCE, eventually, within};
 use tokio::time::Instant;
-use tower_levee::simulation::{Change, Connection, Fault, Fence, Grant, Message, Outcome, Stamp};
+use tower_levee::simulation::{
+    Change, Connection, Fault, Fence, Grant, Message, Outcome, Seal, Stamp,
+};
 
 use crate::client::{Client, KEY, LONG, NEW, OLD, OTHER_KEY, announcement, set, tags};
-use crate::tier::Tier;
+use crate::tier::{SPARE_ID, Tier};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_millis(250);
 
@@ -36,7 +38,7 @@ async fn a_full_tier_serves_what_it_has_and_refuses_more(tier: &Tier) {
     assert_eq!(client.entry(KEY).await.unwrap(), OLD);
     assert_eq!(client.take_tokens(KEY, &[known], &[], 2 * LONG).await.unwrap(), token);
     assert_eq!(client.lease(KEY, 2, LONG).await, Grant::EntryChanged);
-    client.heartbeat(1).await.unwrap();
+    client.register(LONG).await;
     assert_full(client.take_tokens(KEY, &[unknown], &[], LONG).await);
     assert_full(client.take_tokens(KEY, &[], &[known], LONG).await);
     assert_full(client.acquire(KEY, Stamp::of_value(OLD), 2, LONG).await);
@@ -56,10 +58,10 @@ async fn a_full_tier_carries_out_purges_and_keeps_the_bus_going(tier: &Tier) {
 
     let announcement = announcement(&[tag]);
     if tier.is_sharded() {
-        client.purge(&[tag], None).await.unwrap();
-        client.purge(&[], Some(&announcement)).await.unwrap();
+        client.remove(&[tag]).await;
+        client.announce(&[], &announcement).await.unwrap();
     } else {
-        client.purge(&[tag], Some(&announcement)).await.unwrap();
+        client.announce(&[tag], &announcement).await.unwrap();
     }
     assert_eq!(client.token(tag).await, None);
     let position = client.counter().await.unwrap().unwrap();
@@ -67,7 +69,9 @@ async fn a_full_tier_carries_out_purges_and_keeps_the_bus_going(tier: &Tier) {
     assert_eq!(client.hear().await, Message::Announcement(position, announcement));
 
     tier.evict_everything().await;
-    assert_ne!(client.heartbeat(1).await.unwrap().0.epoch, position.epoch);
+    assert_ne!(client.register(LONG).await.position.epoch, position.epoch);
+    client.roll_call(&[], LONG).await.unwrap();
+    client.seal(0, Seal { server: 1, position }).await.unwrap();
 }
 
 async fn a_step_that_times_out_may_still_run(tier: &Tier) {
@@ -79,7 +83,7 @@ async fn a_step_that_times_out_may_still_run(tier: &Tier) {
         connection.is_some()
     })
     .await;
-    let client = Client::subscribed(connection.unwrap()).await;
+    let client = Client::subscribed(SPARE_ID, connection.unwrap()).await;
 
     let began = Instant::now();
     tier.stalled(async {
@@ -102,7 +106,7 @@ async fn a_lost_connection_ends_its_driver_and_fails_its_steps(tier: &Tier) {
     assert!(client.counter().await.is_err());
 
     let connector = tier.connector(DEFAULT_TIMEOUT);
-    let fault = connector.connect().await.err().expect("no connection");
+    let fault = connector.connect(SPARE_ID).await.err().expect("no connection");
     assert!(!connector.explain(fault).is_empty());
 }
 

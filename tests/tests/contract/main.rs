@@ -36,5 +36,6 @@ mod bus;
 mod client;
 mod entries;
 mod faults;
+mod members;
 mod tier;
 mod tokens;

@@ -1,5 +1,6 @@
 //! The model or real Redis, and what a test can do to either.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use levee_simulator::model::{Disturbance, Lanes, Link, Model};
@@ -7,9 +8,12 @@ use levee_testkit::{Links, PATIENCE, Proxy};
 use levee_tests::checker::{Deployment, Topology};
 use tokio::time::sleep;
 use tower_levee::Cache;
-use tower_levee::simulation::{self, Connection, Connector, Fault};
+use tower_levee::simulation::{self, Connection, Connector, Fault, MemberId};
 
 use crate::client::{Client, LONG, announcement};
+
+/// No [`Tier::client`] has this id.
+pub const SPARE_ID: MemberId = 1;
 
 #[allow(clippy::large_enum_variant)]
 pub enum Tier {
@@ -38,12 +42,14 @@ impl Tier {
 
     /// A subscribed client, whose steps a busy machine does not make time out.
     pub async fn client(&self) -> Client {
-        Client::subscribed(self.connect(PATIENCE).await.unwrap()).await
+        static NEXT_ID: AtomicU64 = AtomicU64::new(SPARE_ID + 1);
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        Client::subscribed(id, self.connector(PATIENCE).connect(id).await.unwrap()).await
     }
 
     /// The model's timeout is always 250 ms of virtual time.
     pub async fn connect(&self, redis_timeout: Duration) -> Result<Connection, Fault> {
-        self.connector(redis_timeout).connect().await
+        self.connector(redis_timeout).connect(SPARE_ID).await
     }
 
     pub fn connector(&self, redis_timeout: Duration) -> Box<dyn Connector> {
@@ -116,7 +122,7 @@ impl Tier {
         match self {
             Self::Model { link, .. } => {
                 link.disturb(Disturbance::GarbleAnnouncements(100), LONG);
-                client.purge(&[], Some(&announcement(&[]))).await.unwrap();
+                client.announce(&[], &announcement(&[])).await.unwrap();
             }
             Self::Real { redis, .. } => {
                 redis.owner("").await.command(&["PUBLISH", "levee:contract:bus:0", "junk"]).await;
