@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::typed::{self, ValueName};
+use super::typed::{self, Lookup, ValueName};
 use super::{CacheBuilder, CachePolicy, Cached, InvalidateError, LoadError, SetError, TypedCache};
 use crate::instance::{self, Instance, Parts};
 use crate::model::{PurgeKind, Tag};
@@ -106,8 +106,7 @@ impl Cache {
         F: FnOnce() -> Fut + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send,
     {
-        let policy = policy.into();
-        self.get_or_load_with(key, |_: &T| policy, load).await
+        self.look_up(key.as_ref(), || (typed::fixed(policy.into()), load)).await
     }
 
     /// Like [`get_or_load`](Self::get_or_load), with a policy that is decided from the loaded value.
@@ -141,10 +140,22 @@ impl Cache {
         F: FnOnce() -> Fut + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send,
     {
+        self.look_up(key.as_ref(), || (policy, load)).await
+    }
+
+    #[inline]
+    fn look_up<T, E, P, F, Fut>(&self, key: &str, work: impl FnOnce() -> (P, F)) -> Lookup<T, E>
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+        E: Send + Sync + 'static,
+        P: FnOnce(&T) -> CachePolicy + Send + 'static,
+        F: FnOnce() -> Fut + Send + 'static,
+        Fut: Future<Output = Result<T, E>> + Send,
+    {
         // A hit builds no `TypedCache`, which would allocate.
         let meter = self.parts().values_meter.get_or_init(|| typed::meter(self, VALUES));
-        let name = ValueName { name: VALUES, version: 0, key: key.as_ref() };
-        typed::look_up(self, meter, name, || self.values(), || (policy, load)).await
+        let name = ValueName { name: VALUES, version: 0, key };
+        typed::look_up(self, meter, name, || self.values(), work)
     }
 
     /// The value of this type under `key`, if either tier has one. This never loads or refreshes.

@@ -10,7 +10,7 @@ use super::cached::Cached;
 use super::codec::{Codec, MessagePack};
 use super::error::{LoadError, SetError};
 use super::load::{Encoder, Reason, meter};
-use super::lookup::{Lookup, ValueName, look_up};
+use super::lookup::{Lookup, ValueName, fixed, look_up};
 use crate::api::{Cache, CachePolicy, InvalidateError};
 use crate::front_end::{AnyValue, FrontEnd};
 use crate::model::PurgeKind;
@@ -120,8 +120,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         F: FnOnce() -> Fut + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send,
     {
-        let policy = policy.into();
-        self.get_or_load_with(key, |_| policy, load).await
+        self.look_up(key.as_ref(), || (fixed(policy.into()), load)).await
     }
 
     /// See [`Cache::get_or_load_with`].
@@ -145,7 +144,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         self.front_end.cache().instance().start();
         let hit = self.front_end.pipeline(self.name_of(key.as_ref()).to_key::<T>()).get().await?;
         self.front_end.context().meter().count(hit.event());
-        Cached::downcast(hit.value(), hit.is_stale())
+        Cached::of(&hit)
     }
 
     /// See [`Cache::set`].

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
+use crate::load::Hit;
 use crate::model::AnyValue;
 
 /// A value that came through the cache. It is shared, and dereferences to `T`.
@@ -26,13 +27,21 @@ impl<T> Cached<T> {
         self.value
     }
 
+    #[inline]
+    pub(super) fn marked(self, stale: bool) -> Self {
+        Self { stale, ..self }
+    }
+}
+
+impl<T: Send + Sync + 'static> Cached<T> {
     /// `None` if `value` is of another type.
     #[inline]
-    pub(super) fn downcast(value: &AnyValue, stale: bool) -> Option<Self>
-    where
-        T: Send + Sync + 'static,
-    {
-        Some(Self { value: value.clone().downcast().ok()?, stale })
+    pub(super) fn downcast(value: &AnyValue) -> Option<Self> {
+        value.clone().downcast::<T>().ok().map(Self::from)
+    }
+
+    pub(super) fn of(hit: &Hit) -> Option<Self> {
+        Some(Self::downcast(hit.value())?.marked(hit.is_stale()))
     }
 }
 

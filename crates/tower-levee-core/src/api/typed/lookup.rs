@@ -50,6 +50,11 @@ enum State<T, E> {
     Miss(BoxFuture<'static, Result<Cached<T>, LoadError<E>>>),
 }
 
+/// A policy that does not depend on the value.
+pub(in crate::api) fn fixed<T>(policy: CachePolicy) -> impl FnOnce(&T) -> CachePolicy {
+    |_| policy
+}
+
 /// `values` and `work`, which gives the policy and the load, are called only for a miss or a refresh.
 #[inline]
 pub(in crate::api) fn look_up<T, E, V, P, F, Fut>(
@@ -75,8 +80,7 @@ where
     let mut key = KeyBuf::new();
     name.write::<T>(&mut key);
     let hit = visit_memory(cache.parts(), meter, key.as_bytes(), |entry| {
-        let value = entry.value().is::<T>().then(|| entry.value())?;
-        Some((Cached::downcast(value, entry.serve()?)?, entry.claim()))
+        Some((Cached::<T>::downcast(entry.value())?.marked(entry.serve()?), entry.claim()))
     });
     if let Some((value, claim)) = hit {
         if let Some(claim) = claim {
@@ -89,8 +93,9 @@ where
     let (key, (front_end, load)) = (name.to_key::<T>(), prepare_load());
     Lookup(State::Miss(Box::pin(async move {
         match front_end.fetch(key, load, FetchMode::Shared).await {
-            Answer::Hit(hit) => Cached::downcast(hit.value(), hit.is_stale())
-                .ok_or_else(|| LoadError::of(Refusal::Failed(None))),
+            Answer::Hit(hit) => {
+                Cached::of(&hit).ok_or_else(|| LoadError::of(Refusal::Failed(None)))
+            }
             Answer::Own(reply) => reply,
             // Another type of the same name has the key.
             Answer::Mismatch(_, load) => {

@@ -13,4 +13,4 @@ pub use self::codec::{BoxError, Codec, MessagePack};
 pub use self::error::{LoadError, SetError};
 pub(super) use self::load::meter;
 pub use self::lookup::Lookup;
-pub(super) use self::lookup::{ValueName, look_up};
+pub(super) use self::lookup::{ValueName, fixed, look_up};
