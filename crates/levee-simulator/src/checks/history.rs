@@ -104,7 +104,7 @@ pub struct Purge {
 /// One request for a key, whose caller waited for the answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Read {
-    /// `None` is the witness, whose every fresh answer comes from a read of Redis of its own.
+    /// `None` is the observer, whose every fresh answer comes from a read of Redis of its own.
     pub instance: Option<usize>,
     /// A typed key or a path.
     pub key: u32,
@@ -130,7 +130,7 @@ pub enum Answer {
         /// Whether it was marked stale.
         stale: bool,
     },
-    /// The origin's own failure, or a miss of the witness.
+    /// The origin's own failure, or a miss of the observer.
     Nothing,
     /// The cache found no origin slot in time.
     Overloaded,

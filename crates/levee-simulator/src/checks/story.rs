@@ -8,7 +8,7 @@ use super::{
 };
 use crate::random::ms;
 
-pub(super) const WITNESS: Option<usize> = None;
+pub(super) const OBSERVER: Option<usize> = None;
 
 /// Load 1 is of key 7 with tag 3, on instance 0 from 10 to 20 ms. It is fresh for five seconds
 /// and may be stale for two more. The memory TTL is one second, and the origin limit is two.

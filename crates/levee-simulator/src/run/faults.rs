@@ -117,7 +117,7 @@ impl Incident {
                 self.disturb_one(Disturbance::LoseAnnouncements(share), Harm::Announcements);
             }
             Fault::GarbleAnnouncements => {
-                self.disturb_one(Disturbance::GarbleAnnouncements(share), Harm::Sharing);
+                self.disturb_one(Disturbance::GarbleAnnouncements(share), Harm::Announcements);
             }
             Fault::Cut => self.cut_off(Duration::ZERO),
             Fault::Partition => self.cut_off(length),

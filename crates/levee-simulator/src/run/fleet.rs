@@ -18,8 +18,8 @@ use crate::scheduler::{Process, Scheduler};
 /// Longer than the load timeouts that one request can wait out, one after another.
 const PATIENCE: Duration = Duration::from_secs(600);
 
-/// What the logs call the witness. No run starts this many instances.
-const WITNESS_ID: usize = 999;
+/// What the logs call the observer. No run starts this many instances.
+const OBSERVER_ID: usize = 999;
 
 pub(super) struct Fleet {
     run: Arc<Run>,
@@ -28,7 +28,7 @@ pub(super) struct Fleet {
     /// Its tasks inflict the faults.
     saboteur: Process,
     /// It trusts no copy in memory, and so shows what Redis would serve.
-    witness: Option<Arc<Instance>>,
+    observer: Option<Arc<Instance>>,
     /// Every instance that has been started, by id, or `None` if it has crashed.
     instances: Mutex<Vec<Option<Arc<Instance>>>>,
 }
@@ -37,16 +37,16 @@ impl Fleet {
     pub async fn start(run: &Arc<Run>, scheduler: &Scheduler) -> Arc<Self> {
         let model = Model::new(run.plan.shards, run.random().number());
         scheduler.process(tracing::Span::none()).spawn(model.clone().run());
-        let witness = run.plan.has_witness.then(|| {
+        let observer = run.plan.has_observer.then(|| {
             let forgetful = builder().memory_ttl(Duration::from_nanos(1));
-            Arc::new(Instance::start(WITNESS_ID, forgetful, run, &model, scheduler))
+            Arc::new(Instance::start(OBSERVER_ID, forgetful, run, &model, scheduler))
         });
         let fleet = Arc::new(Self {
             run: run.clone(),
             model,
             scheduler: scheduler.clone(),
             saboteur: scheduler.process(tracing::Span::none()),
-            witness,
+            observer,
             instances: Mutex::default(),
         });
         for _ in 0..run.plan.instances {
@@ -74,18 +74,18 @@ impl Fleet {
         &self.saboteur
     }
 
-    pub fn witness(&self) -> Option<&Arc<Instance>> {
-        self.witness.as_ref()
+    pub fn observer(&self) -> Option<&Arc<Instance>> {
+        self.observer.as_ref()
     }
 
-    /// The instances that are running, without the witness.
+    /// The instances that are running, without the observer.
     pub fn instances(&self) -> Vec<Arc<Instance>> {
         self.instances.lock().iter().flatten().cloned().collect()
     }
 
-    /// The instances that are running, with the witness.
+    /// The instances that are running, with the observer.
     pub fn everyone(&self) -> impl Iterator<Item = Arc<Instance>> {
-        self.instances().into_iter().chain(self.witness.clone())
+        self.instances().into_iter().chain(self.observer.clone())
     }
 
     /// Every instance that has been started, by id, or `None` if it has crashed.

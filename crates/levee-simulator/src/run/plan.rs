@@ -29,7 +29,7 @@ pub(super) struct Plan {
     pub latency: Duration,
     /// Whether traffic begins before the instances have connected.
     pub starts_cold: bool,
-    pub has_witness: bool,
+    pub has_observer: bool,
 
     /// Even keys are typed values, and odd ones are HTTP paths.
     pub keys: Vec<u32>,
@@ -86,7 +86,7 @@ impl Plan {
             max_loads: random.pick(&[1, 2, 4, 256, 256]),
             latency: ms(random.pick(&[0, 1, 3, 10, 30])),
             starts_cold: random.chance(15),
-            has_witness: random.chance(50),
+            has_observer: random.chance(50),
             keys: purged_keys.chain(spared_keys).collect(),
             tags: random.pick(&[1, 2, 5]),
             operations: Operation::draw_mix(random),

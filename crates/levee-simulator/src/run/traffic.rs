@@ -69,8 +69,8 @@ impl Reach {
 pub(super) async fn flow(fleet: &Arc<Fleet>) {
     let run = fleet.run();
     let end = Instant::now() + run.plan.length;
-    if let Some(witness) = fleet.witness() {
-        witness.callers().spawn(watch_redis(run.clone(), witness.clone(), end));
+    if let Some(observer) = fleet.observer() {
+        observer.callers().spawn(watch_redis(run.clone(), observer.clone(), end));
     }
     while Instant::now() < end {
         let (operation, key) = draw_operation(run);
@@ -220,13 +220,13 @@ async fn read(run: &Run, instance: &Instance, key: u32) {
     record(run, Some(instance), key, caller, instance.read(key, caller)).await;
 }
 
-/// Has the witness ask for typed keys, one at a time so that each takes a read of its own.
-async fn watch_redis(run: Arc<Run>, witness: Arc<Instance>, end: Instant) {
+/// Has the observer ask for typed keys, one at a time so that each takes a read of its own.
+async fn watch_redis(run: Arc<Run>, observer: Arc<Instance>, end: Instant) {
     let keys: Vec<_> = run.plan.keys.iter().copied().filter(|&key| is_typed(key)).collect();
     while !keys.is_empty() && Instant::now() < end {
         let key = run.random().pick(&keys);
-        run.count("reads by the witness", 1);
-        record(&run, None, key, Caller::Anonymous, witness.peek(key)).await;
+        run.count("reads by the observer", 1);
+        record(&run, None, key, Caller::Anonymous, observer.peek(key)).await;
         // Its memory TTL runs out only if time passes.
         let pause = ms(1) + run.random().up_to(3 * run.plan.pause);
         sleep(pause).await;

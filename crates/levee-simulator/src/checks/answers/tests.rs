@@ -1,5 +1,5 @@
 use super::*;
-use crate::checks::story::{Story, WITNESS};
+use crate::checks::story::{OBSERVER, Story};
 use crate::checks::{Caller, NEVER, Rollback, Target};
 use crate::random::ms;
 
@@ -52,14 +52,14 @@ fn other_targets_and_purges_under_way_forbid_nothing() {
 
 #[test]
 fn redis_has_nothing_that_an_acknowledged_purge_names() {
-    assert_eq!(purged().read(WITNESS, 106, false).broken(), [Rule::PurgedInRedis]);
+    assert_eq!(purged().read(OBSERVER, 106, false).broken(), [Rule::PurgedInRedis]);
 }
 
 #[test]
 fn a_queued_purge_binds_redis_once_a_later_one_is_acknowledged() {
     let queued = || Story::new().purge(Target::Tag(3), 100, false).purge(Target::Tag(9), 300, true);
-    assert_eq!(queued().read(WITNESS, 304, false).broken(), []);
-    assert_eq!(queued().read(WITNESS, 306, false).broken(), [Rule::PurgedInRedis]);
+    assert_eq!(queued().read(OBSERVER, 304, false).broken(), []);
+    assert_eq!(queued().read(OBSERVER, 306, false).broken(), [Rule::PurgedInRedis]);
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn an_instance_that_is_cut_off_follows_within_the_memory_ttl_or_marks_its_answer
 #[test]
 fn a_failover_excuses_only_its_own_window() {
     let failover = |from, read_at| {
-        let mut story = purged().read(WITNESS, read_at, false);
+        let mut story = purged().read(OBSERVER, read_at, false);
         story.0.postpone(ms(from), ms(500));
         story.broken()
     };
@@ -96,7 +96,7 @@ fn a_failover_excuses_only_its_own_window() {
 #[test]
 fn a_rollback_excuses_only_its_instances_purges_and_only_once_it_has_begun() {
     let rollback = |instance, read_at| {
-        let mut story = purged().read(WITNESS, read_at, false);
+        let mut story = purged().read(OBSERVER, read_at, false);
         let (kept_until, began) = (ms(90), ms(300));
         story.0.rollbacks.push(Rollback { instance, kept_until, began, replayed: NEVER });
         story.broken()
