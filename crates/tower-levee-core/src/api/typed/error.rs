@@ -17,7 +17,6 @@ use crate::load::Refusal;
 #[derive(Debug)]
 pub struct LoadError<E>(Kind<E>);
 
-#[derive(Debug)]
 enum Kind<E> {
     Inner(Arc<E>),
     Overloaded,
@@ -88,6 +87,18 @@ impl<E: fmt::Display> fmt::Display for Kind<E> {
             Self::Overloaded => f.write_str("the cache's origin limit is reached"),
             Self::TimedOut => f.write_str("the load timed out"),
             Self::Panicked => f.write_str("the load panicked"),
+        }
+    }
+}
+
+/// As the source of a [`LoadError`], a `Kind` must print like the load's own error.
+impl<E: fmt::Debug> fmt::Debug for Kind<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Inner(error) => error.fmt(f),
+            Self::Overloaded => f.write_str("Overloaded"),
+            Self::TimedOut => f.write_str("TimedOut"),
+            Self::Panicked => f.write_str("Panicked"),
         }
     }
 }
