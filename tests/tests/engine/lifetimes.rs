@@ -62,9 +62,13 @@ async fn all_that_is_in_redis_expires_by_itself() {
     let cache = connected(rig.builder()).await;
     let site = Site::with_layer(cache, &rig.origin, |it| it.ttl(Duration::from_millis(500)));
     assert_eq!(site.visit("/item?tags=a").await.label(), LOADED);
-    eventually("only the bus is left", async || rig.redis.keys("*").await == ["levee:test:bus"])
-        .await;
-    assert!(rig.redis.command(&["PTTL", "levee:test:bus"]).await.int() > 0);
+    site.invalidate_tag("unrelated").await.unwrap();
+    let bus = ["", "-log{levee:test:bus}", "-members{levee:test:bus}", "-seal{0}"];
+    let bus = bus.map(|name| format!("levee:test:bus{name}"));
+    eventually("only the bus is left", async || rig.redis.keys("*").await == bus).await;
+    for key in bus {
+        assert!(rig.redis.command(&["PTTL", &key]).await.int() > 0, "{key}");
+    }
 }
 
 #[tokio::test]

@@ -95,6 +95,7 @@ async fn a_request_that_hangs_up_in_a_shared_read_strands_nobody() {
 async fn an_instance_asks_for_a_lease_once_for_all_its_requests() {
     let rig = Rig::start().await;
     let (site, proxy) = rig.proxied(rig.builder()).await;
+    proxy.reset_record();
     let load = rig.origin.hold_all();
     let herd = site.herd("/item", 200).await;
     load.reached().await;

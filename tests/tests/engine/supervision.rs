@@ -103,7 +103,7 @@ async fn assert_is_a_fleet(caches: &[Cache]) {
 
         origin.bump();
         loader.invalidate_key(key).await.unwrap();
-        eventually("the purge is heard", async || read(other, key, &origin).await == 2).await;
+        assert_eq!(read(other, key, &origin).await, 2, "the purge is not heard");
     }
 }
 
@@ -170,6 +170,9 @@ async fn assert_survives_subscriber(message: &'static str, most_panics: usize) {
     proxy.refuse();
     proxy.cut(Links::All);
     eventually("the breaker opens", async || cache.health().breaker_open).await;
+    // It misses a purge that the log has lost, which is a gap.
+    healthy.invalidate_tag("missed").await.unwrap();
+    redis.command(&["DEL", "levee:test:bus-log{levee:test:bus}"]).await;
     let connections = cache.stats().connections;
     proxy.accept();
     connects(&cache, connections + 1).await;

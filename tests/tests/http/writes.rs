@@ -1,6 +1,6 @@
 //! A write through the layer invalidates what it changed.
 
-use levee_testkit::{Redis, eventually};
+use levee_testkit::Redis;
 use levee_tests::web::{request, send};
 
 use crate::site::{Lines, Site, TTL, until};
@@ -92,7 +92,7 @@ async fn a_write_that_is_exempt_invalidates_nothing_and_ends_with_its_caller() {
 }
 
 #[tokio::test]
-async fn a_write_has_reached_redis_when_its_response_returns() {
+async fn a_write_has_reached_redis_and_the_fleet_when_its_response_returns() {
     let redis = Redis::start().await;
     let [writer, reader] = Site::pair(&redis, |layer| layer.ttl(TTL)).await;
     writer.get(&[]).await;
@@ -100,7 +100,7 @@ async fn a_write_has_reached_redis_when_its_response_returns() {
     assert_eq!(reader.get(&[]).await.text(), "load 3");
 
     writer.ask("PUT", "/", &[]).await;
-    eventually("the reader's memory follows", async || !reader.has("/").await).await;
+    assert!(!reader.has("/").await);
 }
 
 #[tokio::test]

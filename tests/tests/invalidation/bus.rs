@@ -1,4 +1,4 @@
-//! An instance that may have missed an announcement drops its memory, and keeps listening.
+//! An instance that misses an announcement still follows the purge, and keeps listening.
 
 use std::time::Duration;
 
@@ -16,41 +16,38 @@ async fn assert_recovers_from(fault: impl FnOnce(&Proxy)) {
     let builder = rig.builder().memory_ttl(MINUTE).redis_timeout(Duration::from_millis(500));
     let (listener, proxy) = rig.proxied(builder).await;
     listener.visit(TAGGED).await;
+    listener.visit("/spared").await;
     fault(&proxy);
     rig.origin.bump();
-    purger.invalidate_tag("a").await.unwrap();
+    // Nobody reminds the listener, so it must notice by itself.
+    purger.without_waiting().invalidate_tag("a").await.unwrap();
     follows(&listener, TAGGED, 2).await;
-    assert!(listener.stats().gaps > 0);
 
     proxy.heal();
-    eventually("it hears a purge without a gap", async || {
-        let gaps = listener.stats().gaps;
-        listener.visit(TAGGED).await;
-        let new = rig.origin.bump();
-        purger.invalidate_tag("a").await.unwrap();
-        follows(&listener, TAGGED, new).await;
-        listener.stats().gaps == gaps
-    })
-    .await;
+    eventually("it is healthy", async || listener.health().is_healthy()).await;
+    rig.origin.bump();
+    purger.invalidate_tag("a").await.unwrap();
+    assert_eq!(version(&listener.get(TAGGED).await), 3);
+    assert_eq!((listener.get("/spared").await.label(), listener.stats().gaps), (FROM_MEMORY, 0));
 }
 
 #[tokio::test]
-async fn a_subscription_that_is_cut_is_a_gap() {
+async fn a_subscription_that_is_cut_loses_nothing() {
     assert_recovers_from(|proxy| proxy.cut(Links::Subscribers)).await;
 }
 
 #[tokio::test]
-async fn a_subscription_that_stalls_silently_is_a_gap() {
+async fn a_subscription_that_stalls_silently_loses_nothing() {
     assert_recovers_from(|proxy| proxy.black_hole(Links::Subscribers)).await;
 }
 
 #[tokio::test]
-async fn a_lost_last_announcement_is_a_gap() {
+async fn a_lost_last_announcement_is_found_by_the_heartbeat() {
     assert_recovers_from(|proxy| proxy.drop_messages(|it| it.mentions("levee:test:bus"))).await;
 }
 
 #[tokio::test]
-async fn a_skipped_number_is_a_gap_before_any_heartbeat() {
+async fn a_skipped_number_is_noticed_before_any_heartbeat() {
     let rig = Rig::start().await;
     let purger = rig.site().await;
     let (listener, proxy) = rig.proxied(rig.builder().memory_ttl(MINUTE).heartbeat(MINUTE)).await;
@@ -58,8 +55,9 @@ async fn a_skipped_number_is_a_gap_before_any_heartbeat() {
     let mut is_first = true;
     proxy.drop_messages(move |it| it.mentions("levee:test:bus") && std::mem::take(&mut is_first));
     rig.origin.bump();
-    purger.invalidate_tag("a").await.unwrap();
-    purger.invalidate_tag("unrelated").await.unwrap();
+    for tag in ["a", "unrelated"] {
+        purger.without_waiting().invalidate_tag(tag).await.unwrap();
+    }
     follows(&listener, TAGGED, 2).await;
 }
 
@@ -80,7 +78,7 @@ async fn ten_thousand_announcements_at_once_lose_no_purge() {
     proxy.stall(Links::Subscribers);
     rig.redis.command(&flood).await;
     rig.origin.bump();
-    purger.invalidate_tag("a").await.unwrap();
+    purger.without_waiting().invalidate_tag("a").await.unwrap();
     rig.redis.command(&flood).await;
     proxy.resume();
     follows(&listener, TAGGED, 2).await;

@@ -37,7 +37,7 @@ async fn a_purge_while_redis_is_away_is_reported_and_replayed_before_any_read() 
     proxy.accept();
     replay.reached().await;
     assert_eq!(version(&site.visit(TAGGED).await), 2);
-    assert_eq!(proxy.count(|command| command.is("MGET")), 0);
+    assert_eq!(proxy.count(|command| command.mentions("levee:test:e1")), 0);
     replay.release();
 
     reconnected(&site).await;
@@ -145,9 +145,10 @@ async fn a_purge_does_not_wait_for_the_replay_after_a_reconnect() {
     let rig = Rig::start().await;
     let patient = rig.builder().redis_timeout(10 * MINUTE);
     let (site, proxy) = rig.proxied(patient).await;
-    site.invalidate_tag("a").await.unwrap();
+    cut_off(&site, &proxy).await;
+    site.invalidate_tag("a").await.unwrap_err();
     let replay = proxy.hold_command(is_purge);
-    proxy.cut(Links::All);
+    proxy.accept();
     replay.reached().await;
     let purged = levee_testkit::within("the purge returns", site.invalidate_tag("b")).await;
     assert!(purged.unwrap_err().is_queued());

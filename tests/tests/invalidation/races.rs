@@ -39,7 +39,7 @@ async fn a_load_is_not_stored_after_a_purge_that_its_instance_has_not_heard() {
     load.reached().await;
     proxy.drop_messages(|message| message.mentions("levee:test:bus"));
     rig.origin.bump();
-    purger.invalidate_tag("a").await.unwrap();
+    purger.without_waiting().invalidate_tag("a").await.unwrap();
     load.release();
     earlier.answers().await;
     loader.settled().await;
@@ -63,7 +63,8 @@ async fn a_purge_before_any_step_of_a_store_holds() {
         loader.get(TAGGED).await;
         held.reached().await;
         rig.origin.bump();
-        purger.invalidate_tag("a").await.unwrap();
+        // The loader's acknowledgement would be behind the held command.
+        purger.without_waiting().invalidate_tag("a").await.unwrap();
         held.release();
         loader.settled().await;
 
@@ -106,14 +107,12 @@ async fn a_redis_read_that_a_purge_overtakes_goes_to_no_later_request() {
         read.reached().await;
 
         rig.origin.bump();
-        let mut purge = Box::pin(reader.invalidate_path("/item"));
-        let mut later = Box::pin(reader.get("/item"));
-        assert!(poll!(&mut purge).is_pending() && poll!(&mut later).is_pending());
         writer.invalidate_path("/item").await.unwrap();
+        let mut later = Box::pin(reader.get("/item"));
+        assert!(poll!(&mut later).is_pending());
         read.release();
 
         assert_eq!(version(&later.await), 2);
-        purge.await.unwrap();
         assert_eq!(earlier.await.unwrap().status, StatusCode::OK);
         assert_eq!(version(&reader.get("/item").await), 2);
     }
