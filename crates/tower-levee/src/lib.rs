@@ -65,6 +65,7 @@ macro_rules! inner_service_accessors {
 pub mod grpc;
 #[cfg(feature = "http")]
 pub mod http;
+mod into_key;
 pub mod service;
 
 #[cfg(feature = "tls")]
@@ -83,6 +84,7 @@ pub use self::grpc::GrpcCacheLayer;
 #[cfg(feature = "http")]
 #[doc(inline)]
 pub use self::http::{CacheStatus, HttpCacheLayer};
+pub use self::into_key::IntoKey;
 #[doc(inline)]
 pub use self::service::CacheLayer;
 

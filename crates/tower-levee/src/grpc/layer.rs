@@ -9,7 +9,8 @@ use tower_levee_core::{Cache, CachePolicy};
 
 use super::GrpcCache;
 use super::protocol::Grpc;
-use crate::http::config::{Config, Credentials};
+use crate::IntoKey;
+use crate::http::config::{Config, key_fn};
 use crate::http::options::common_options;
 use crate::http::pipeline::Pipeline;
 
@@ -41,6 +42,7 @@ impl GrpcCacheLayer {
     }
 
     /// Caches a unary method. `policy` is a TTL, or a [`CachePolicy`] with stale windows and tags.
+    /// If a method is listed again, its tags add up, and what the later policy says holds.
     ///
     /// # Panics
     ///
@@ -54,7 +56,8 @@ impl GrpcCacheLayer {
             }
             _ => panic!("`method`: {path:?} is not of the form \"/package.Service/Method\""),
         };
-        Arc::make_mut(&mut self.methods).policies.insert(path, Arc::new(policy.into()));
+        let listed = Arc::make_mut(&mut self.methods).policies.entry(path).or_default();
+        *listed = Arc::new(policy.into().or(listed));
         self
     }
 

@@ -16,10 +16,10 @@ use super::rules::conditional::Validators;
 use super::rules::directives::Directives;
 use super::rules::freshness::{Exchange, Shareable};
 use super::rules::range::{Selection, select};
-use super::rules::{tags, update, vary};
+use super::rules::{bans, revalidation, tags, vary};
 
 /// The headers that the rules read.
-const NAMES: [&str; 24] = [
+const NAMES: [&str; 28] = [
     "cache-control",
     "cdn-cache-control",
     "pragma",
@@ -44,6 +44,10 @@ const NAMES: [&str; 24] = [
     "set-cookie",
     "cookie",
     "accept",
+    "surrogate-control",
+    "surrogate-key",
+    "x-accel-expires",
+    "content-security-policy",
 ];
 
 /// Each line is a header, whose first byte chooses its name.
@@ -66,8 +70,11 @@ pub fn headers(data: &[u8]) {
         let variant = vary::Variant::new(selectors, &headers);
         assert!(variant.suits(&headers), "a response suits its own request");
     }
-    let _ = (tags::of_response(&headers), tags::of_write("localhost", "/a/b", &headers));
-    let updated = update::update(headers.clone(), HeaderMap::new());
+    let url = url::Url::parse("http://localhost/a/b").ok();
+    let _ = (tags::of_response(&headers), tags::of_write(url.as_ref(), &headers));
+    let _ = (bans::forbid_storing(&headers), revalidation::conditions(&headers, 0));
+    assert!(revalidation::confirms(&headers, &headers), "a response confirms itself");
+    let updated = revalidation::update(headers.clone(), HeaderMap::new());
     assert_eq!(Directives::of(&updated), Directives::of(&headers));
 }
 

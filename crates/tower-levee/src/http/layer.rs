@@ -8,10 +8,11 @@ use http::request::Parts;
 use tower_layer::Layer;
 use tower_levee_core::Cache;
 
-use super::config::{Config, Credentials};
+use super::config::{Config, key_fn};
 use super::options::common_options;
 use super::pipeline::Pipeline;
 use super::{HttpCache, PostCacheLayer};
+use crate::IntoKey;
 
 /// Caches HTTP responses. It goes on `Router::layer`, on one route, around a whole router, or
 /// around a hyper service. See the [module docs](super) for an example.
@@ -43,8 +44,9 @@ impl HttpCacheLayer {
     }
 
     /// Stores only responses with these statuses, and lets [`ttl`](Self::ttl) cover them all.
+    /// Each call adds to the list.
     pub fn statuses(self, statuses: impl IntoIterator<Item = StatusCode>) -> Self {
-        self.with(|config| config.statuses = Some(statuses.into_iter().collect()))
+        self.with(|config| config.statuses.get_or_insert_default().extend(statuses))
     }
 
     /// The [`stale_while_revalidate`](crate::CachePolicy::stale_while_revalidate()) window of a
@@ -61,18 +63,37 @@ impl HttpCacheLayer {
 
     common_options!();
 
-    /// Leaves a query parameter out of the key. `utm_*` stands for all that begin with `utm_`.
-    pub fn ignore_query_param(self, name: impl AsRef<str>) -> Self {
-        self.with(|config| config.ignored_params.push(name.as_ref().trim().to_owned()))
+    /// Keys on these query parameters alone, in any order, and removes all others from loads.
+    /// `filter*` stands for all that begin with `filter`. Each call adds to the list.
+    ///
+    /// # Panics
+    ///
+    /// If a name is malformed, or is also given to [`Self::ignore_query_param`].
+    #[track_caller]
+    pub fn key_query(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.config_mut().inputs.key_parameters(names);
+        self
+    }
+
+    /// Leaves a query parameter out of the key, and removes it from loads. A redirect still carries
+    /// each visitor's own. `utm_*` stands for all that begin with `utm_`.
+    ///
+    /// # Panics
+    ///
+    /// If `name` is malformed, or [`Self::key_query`] covers it.
+    #[track_caller]
+    pub fn ignore_query_param(mut self, name: impl AsRef<str>) -> Self {
+        self.config_mut().inputs.ignore_parameter(name.as_ref());
+        self
     }
 
     /// Switches to plain RFC 9111, for an origin whose responses declare all that they depend on.
     ///
-    /// Request headers then count only where `Vary` names them, cookies no longer bypass, a
-    /// request with `Authorization` shares what says `public`, `s-maxage` or `must-revalidate`,
-    /// and `Last-Modified` gives a heuristic lifetime.
+    /// Request headers then count only where `Vary` names them, cookies and extensions no longer
+    /// bypass, a request with `Authorization` shares what says `public`, `s-maxage` or
+    /// `must-revalidate`, and `Last-Modified` gives a heuristic lifetime.
     pub fn trust_vary(self) -> Self {
-        self.with(|config| config.trust_vary = true)
+        self.with(|config| config.inputs.trust_vary = true)
     }
 
     /// Lets a client force a load with `no-cache` or `max-age=0`, and go past the cache with

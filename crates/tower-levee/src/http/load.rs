@@ -2,25 +2,27 @@
 //! its body, and give the caller a reply and the engine a verdict.
 
 use std::any::Any;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{
-    CONTENT_RANGE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
-};
+use futures_util::FutureExt;
+use http::header::{CONTENT_RANGE, DATE, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE};
 use http::response::Parts;
-use http::{HeaderMap, Method, Request, StatusCode};
+use http::{Method, Request, Response, Uri};
 use tower::ServiceExt;
-use tower_levee_core::front_end::{Audience, Hit, Load, LoadContext, Verdict};
+use tower_levee_core::front_end::{Audience, Load, LoadContext, Verdict};
 
+use super::body::CacheBody;
 use super::entry::StoredResponse;
 use super::future::{InnerService, Output};
 use super::request::MissContext;
+use super::request::key::original_uri;
 use super::request::nesting::OuterLoad;
-use super::response::draft::{Draft, LoadSummary, NotStored, not_stored};
+use super::request::removal::remove_unkeyed;
+use super::response::draft::{Draft, LoadSummary, NotStored, not_stored, personal_failure};
 use super::response::{policy, reply};
-use super::rules::update::update;
-use super::status::CACHE_STATUS;
+use super::revalidate::{Renewed, Revalidation};
 use super::{CacheStatus, Reason};
 
 /// How long a body of unknown length may stay open before it starts to flow to its caller.
@@ -42,6 +44,10 @@ impl<S, B> HttpLoad<S, B> {
         &self.miss
     }
 
+    pub fn sent_uri(&self) -> &Uri {
+        original_uri(&self.call.1)
+    }
+
     /// The inner service, and the request as the client sent it.
     pub fn into_call(self) -> (S, Request<B>) {
         let (inner, mut request) = *self.call;
@@ -51,7 +57,8 @@ impl<S, B> HttpLoad<S, B> {
 }
 
 impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
-    type Reply = Output<S::Body, S::Error>;
+    /// The outer error is a panic of the inner service.
+    type Reply = std::thread::Result<Output<S::Body, S::Error>>;
 
     fn accepts(&self, value: &(dyn Any + Send + Sync)) -> bool {
         let stored = value.downcast_ref::<StoredResponse>();
@@ -68,91 +75,78 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
     }
 
     async fn run(self, context: LoadContext) -> (Self::Reply, Verdict) {
+        let has_slot = context.audience != Audience::Alone || self.miss.has_outer_slot;
+        let this_load = OuterLoad::new(self.miss.clone(), has_slot, self.call.1.extensions());
+        let loading = AssertUnwindSafe(self.call_origin(&context, &this_load));
+        let (reply, verdict) = match loading.catch_unwind().await {
+            Ok(Ok((response, verdict))) => (Ok(Ok(response)), verdict),
+            Ok(Err(error)) => (Ok(Err(error)), Verdict::Failed(None)),
+            Err(panic) => (Err(panic), Verdict::Failed(None)),
+        };
+        // A layer further in tells apart the requests that wait here, so this failure is not theirs.
+        if matches!(verdict, Verdict::Failed(_)) && this_load.inner_report().vetoed {
+            return (reply, personal_failure());
+        }
+        (reply, verdict)
+    }
+}
+
+impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
+    async fn call_origin(
+        self,
+        context: &LoadContext,
+        this_load: &Arc<OuterLoad>,
+    ) -> Result<(Response<CacheBody<S::Body>>, Verdict), S::Error> {
         let miss = self.miss.clone();
         let started = miss.layer.now();
         let (inner, request) = self.into_call();
         let (mut request, body) = request.into_parts();
         let policy = policy::for_request(&miss.config, &request, miss.grpc_policy.as_ref());
+        remove_unkeyed(&mut request, &miss.config.inputs, miss.flags);
+        request.extensions.insert(this_load.clone());
 
         // A load that serves others must bring the whole response, whatever its own caller has or
         // wants. One that serves only its caller is left as it is, unless it can renew an entry.
         let serves_others = context.audience != Audience::Alone;
-        let conditions = revalidation_headers(&miss, &context).unwrap_or_default();
-        let is_revalidation = !conditions.is_empty();
-        let is_rewritten = serves_others || is_revalidation;
+        let revalidation = Revalidation::of(&miss, context);
+        let is_rewritten = serves_others || revalidation.is_some();
         if is_rewritten {
             for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE] {
                 request.headers.remove(name);
             }
-            request.headers.extend(conditions);
         }
         if serves_others {
             miss.config.protocol.prepare_shared_load(&mut request.headers);
         }
-        let this_load = OuterLoad::new(miss.clone(), serves_others || miss.has_outer_slot);
-        request.extensions.insert(this_load.clone());
-
-        let (mut head, body) = match inner.oneshot(Request::from_parts(request, body)).await {
-            Ok(response) => response.into_parts(),
-            Err(error) => return (Err(error), Verdict::Failed(None)),
+        let request = Request::from_parts(request, body);
+        let (response, renewed) = match revalidation {
+            Some(revalidation) => revalidation.send(inner, request).await?,
+            None => (inner.oneshot(request).await?, None),
         };
 
-        let is_renewal = is_revalidation && head.status == StatusCode::NOT_MODIFIED;
-        let previous = context.previous.as_ref().filter(|_| is_renewal);
-        let renewed = previous.and_then(|previous| renew(&mut head, previous));
+        let (mut head, body) = response.into_parts();
         let summary = LoadSummary {
             miss: &miss,
             policy,
-            inner_layers: this_load.take_report(),
-            renewed: renewed.zip(previous.map(Hit::tags)),
+            inner_layers: this_load.inner_report(),
+            renewed,
             delay: miss.layer.now() - started,
         };
-        let draft =
+        let mut draft =
             check_whole(&head, &miss, is_rewritten).and_then(|()| Draft::new(&head, summary));
+        if let Ok(draft) = &mut draft {
+            head.headers.extend(draft.add_date(miss.layer.wall_time()).map(|date| (DATE, date)));
+        }
 
-        let (response, verdict) = if let Some(stored) = renewed {
-            reply::complete(
-                &miss,
-                head,
-                stored.parts().body.clone(),
-                draft,
-                CacheStatus::Revalidated,
-            )
+        Ok(if let Some(Renewed { stored, .. }) = renewed {
+            let body = stored.parts().body.clone();
+            reply::complete(&miss, head, body, draft, CacheStatus::Revalidated)
         } else {
             // Nobody waits for the body of a refresh, so it may take its time.
             let grace = (context.audience != Audience::Refresh).then_some(RESPONSE_GRACE);
             reply::read_body(&miss, head, body, draft, grace).await
-        };
-        (Ok(response), verdict)
+        })
     }
-}
-
-/// The headers that ask the origin whether the entry that this load would replace is still current.
-fn revalidation_headers(miss: &MissContext, context: &LoadContext) -> Option<HeaderMap> {
-    let previous = context.previous.as_ref()?.value().downcast_ref::<StoredResponse>()?.parts();
-    let keeps_its_range = context.audience == Audience::Alone && miss.headers.contains_key(RANGE);
-    if miss.method != Method::GET || keeps_its_range || !previous.status.is_success() {
-        return None;
-    }
-    let etag = previous.headers.get(ETAG).filter(|_| !previous.has_generated_etag);
-    let mut conditions = HeaderMap::new();
-    conditions.extend(etag.map(|etag| (IF_NONE_MATCH, etag.clone())));
-    conditions
-        .extend(previous.headers.get(LAST_MODIFIED).map(|at| (IF_MODIFIED_SINCE, at.clone())));
-    Some(conditions)
-}
-
-/// Turns the head of a 304 into the head of the entry that it confirms.
-fn renew<'a>(head: &mut Parts, previous: &'a Hit) -> Option<&'a StoredResponse> {
-    let stored = previous.value().downcast_ref::<StoredResponse>()?;
-    let mut headers = stored.parts().headers.clone();
-    headers.remove(CACHE_STATUS);
-    if stored.parts().has_generated_etag {
-        headers.remove(ETAG);
-    }
-    head.status = stored.parts().status;
-    head.headers = update(headers, std::mem::take(&mut head.headers));
-    Some(stored)
 }
 
 /// Rules out the answer to a HEAD, a range or a condition, which is not the whole response.

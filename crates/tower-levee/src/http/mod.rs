@@ -1,8 +1,9 @@
 //! Caching HTTP responses, for axum and hyper.
 //!
-//! The defaults are safe: only GET is stored, a request with `Authorization` or `Cookie` goes past
-//! the cache, and every request header that is not known to be harmless is part of the key. A hit
-//! skips the inner service, so checks by address or certificate belong outside the layer.
+//! The defaults are safe: only GET is stored, a request with `Authorization`, `Cookie` or an
+//! extension of an unknown type goes past the cache, and every request header that is not known to
+//! be harmless is part of the key. A hit skips the inner service, so checks by address belong
+//! outside the layer.
 //!
 //! ```
 //! use std::time::Duration;
@@ -45,6 +46,7 @@ mod properties;
 pub(crate) mod protocol;
 mod request;
 pub(crate) mod response;
+mod revalidate;
 pub(crate) mod rules;
 mod service;
 mod status;

@@ -1,7 +1,7 @@
 //! The builder methods that the HTTP and gRPC layers have in common.
 
 /// Defines the methods on a layer with a field `pipeline: Arc<Pipeline>`. Its file must import
-/// `Arc`, `Parts`, `Config` and `Credentials`.
+/// `Arc`, `Parts`, `Config`, `IntoKey` and `key_fn`.
 macro_rules! common_options {
     () => {
         /// The name under which the layer is counted in statistics and metrics. It is `http` or
@@ -11,73 +11,176 @@ macro_rules! common_options {
             self
         }
 
-        /// Sends the requests for which `allows` is false past the cache.
+        /// Sends the requests for which `allows` is false past the cache. If this is called again,
+        /// every function must be true.
         pub fn cache_if(self, allows: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
-            self.with(|config| config.cache_if = Some(Arc::new(allows)))
+            self.with(|config| config.cache_if.push(Arc::new(allows)))
         }
 
-        /// Tags for each entry, from its request. They add to the response's own.
+        /// Tags for each entry, from its request. They add to the response's own, and each call
+        /// adds more.
         pub fn tags<I: IntoIterator<Item: Into<String>>>(
             self,
             tags: impl Fn(&Parts) -> I + Send + Sync + 'static,
         ) -> Self {
             let tags = move |request: &Parts| tags(request).into_iter().map(Into::into).collect();
-            self.with(|config| config.tags = Some(Arc::new(tags)))
+            self.with(|config| config.tags.push(Arc::new(tags)))
         }
 
         /// Keeps this layer's entries apart from those of layers with another scope. Two routers
         /// that answer one URL differently need this. So do gRPC channels to servers that answer
-        /// differently, because a channel adds its server's address inside the layer.
+        /// differently, because a channel adds its server's address inside the layer. Each call
+        /// narrows the scope further.
         pub fn scope(self, scope: impl Into<String>) -> Self {
-            self.with(|config| config.scope = scope.into())
+            let scope = Some(scope.into()).filter(|scope| !scope.is_empty());
+            self.with(|config| config.scopes.extend(scope))
         }
 
         /// Adds to the key something that responses depend on but no header shows, such as a tenant
         /// in the request's extensions. Each call adds a part.
-        pub fn key_part<K: Into<Vec<u8>>>(
+        ///
+        /// The parts must cover every extension that responses depend on, because a request with
+        /// an extension of an unknown type no longer goes past the cache.
+        pub fn key_part<K: IntoKey<Vec<u8>, Via>, Via>(
             self,
             part: impl Fn(&Parts) -> K + Send + Sync + 'static,
         ) -> Self {
-            self.with(|config| config.key_parts.push(Arc::new(move |request| part(request).into())))
+            let part = key_fn(move |request| Some(part(request).into_key().into()));
+            self.with(|config| config.key_parts.push(part))
         }
 
-        /// Leaves a request header, or a piece of gRPC metadata, out of the key, unless a
-        /// response's `Vary` names it.
+        /// Like [`Self::key_part`], for text or bytes that are borrowed from the request. The
+        /// requests for which it gives `None` have a part of their own.
+        pub fn key_part_ref<K: AsRef<[u8]> + ?Sized + 'static>(
+            self,
+            part: impl Fn(&Parts) -> Option<&K> + Send + Sync + 'static,
+        ) -> Self {
+            let part = key_fn(move |request| Some(part(request)?.as_ref().into()));
+            self.with(|config| config.key_parts.push(part))
+        }
+
+        /// Keys on these request headers, or this gRPC metadata, alone. All others are removed
+        /// from loads, `Accept` and `Origin` too, unless they are harmless or ignored. `x-shop-*`
+        /// stands for all that begin with `x-shop-`. Each call adds to the list.
         ///
         /// # Panics
         ///
-        /// If `name` is not a header name, or is `Host`, `Upgrade`, `If-Match`,
-        /// `If-Unmodified-Since`, `Authorization` or `Cookie`. For the last two see
-        /// [`Self::ignore_cookie`], [`Self::per_caller`] and [`Self::shared`].
+        /// If a name is malformed, is also given to [`Self::ignore_header`], or is that of a
+        /// credential, a condition or a range.
         #[track_caller]
-        pub fn ignore_header(self, name: impl AsRef<str>) -> Self {
-            let name = $crate::http::rules::names::ignorable(name.as_ref().trim());
-            self.with(|config| config.ignored_headers.push(name))
+        pub fn key_headers(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+            self.config_mut().inputs.key_headers(names);
+            self
         }
 
-        /// Declares that no response depends on this cookie. A request whose cookies are all
-        /// ignored uses the cache. `_ga*` stands for all that begin with `_ga`.
-        pub fn ignore_cookie(self, name: impl AsRef<str>) -> Self {
-            self.with(|config| config.ignored_cookies.push(name.as_ref().trim().to_owned()))
+        /// Leaves a request header, or a piece of gRPC metadata, out of the key, unless a
+        /// response's `Vary` names it. Loads still see it. `cf-*` stands for all that begin with
+        /// `cf-`, apart from those that are known to identify a caller.
+        ///
+        /// # Panics
+        ///
+        /// If `name` is not a header name, if [`Self::key_headers`] covers it, or if it is `Host`,
+        /// `Upgrade`, `If-Match`, `If-Unmodified-Since`, `Authorization` or `Cookie`. For the last
+        /// two see [`Self::ignore_cookie`], [`Self::per_caller`] and [`Self::shared`].
+        #[track_caller]
+        pub fn ignore_header(mut self, name: impl AsRef<str>) -> Self {
+            self.config_mut().inputs.ignore_header(name.as_ref());
+            self
         }
 
-        /// Keeps entries for each caller that `identify` names, whatever their `Authorization` and
-        /// `Cookie`. A request for which it gives `None` is treated as it would be without this.
+        /// Keys on these cookies alone, and removes all others from loads. Name the cookies of a
+        /// login in [`Self::bypass_cookies`], or its users get the anonymous page. A final `*`
+        /// matches any ending. Each call adds to the list.
+        ///
+        /// # Panics
+        ///
+        /// If a name is malformed, or is also given to another method for cookies.
+        #[track_caller]
+        pub fn key_cookies(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+            self.config_mut().inputs.key_cookies(names);
+            self
+        }
+
+        /// Sends a request with one of these cookies past the cache, untouched. Other cookies no
+        /// longer do that: unless they are keyed, they are removed from loads. A final `*` matches
+        /// any ending. Each call adds to the list.
+        ///
+        /// # Panics
+        ///
+        /// If a name is malformed, or is also given to another method for cookies.
+        #[track_caller]
+        pub fn bypass_cookies(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+            self.config_mut().inputs.bypass_cookies(names);
+            self
+        }
+
+        /// Leaves a cookie out of the key, and removes it from loads. A request whose cookies are
+        /// all ignored uses the cache. `_ga*` stands for all that begin with `_ga`.
+        ///
+        /// # Panics
+        ///
+        /// If `name` is malformed, or another method for cookies covers it.
+        #[track_caller]
+        pub fn ignore_cookie(mut self, name: impl AsRef<str>) -> Self {
+            self.config_mut().inputs.ignore_cookie(name.as_ref());
+            self
+        }
+
+        /// Ignores the usual cookies and query parameters of analytics, advertisers and CDNs, such
+        /// as `_ga`, `__cf_bm`, `utm_source` and `gclid`. One that is listed as keyed stays so.
+        pub fn ignore_trackers(self) -> Self {
+            self.with(|config| config.inputs.ignores_trackers = true)
+        }
+
+        /// Declares that no response depends on which `T` a request has in its extensions, as is
+        /// true of a database pool. Without this, such a request goes past the cache, because an
+        /// extension of an unknown type might say who the caller is.
+        pub fn ignore_extension<T: Send + Sync + 'static>(self) -> Self {
+            self.with(|config| config.ignored_extensions.push(std::any::type_name::<T>().into()))
+        }
+
+        /// Keeps entries for each caller that `identify` names, whatever their `Authorization`,
+        /// `Cookie` and extensions. A request for which it gives `None` is treated as it would be
+        /// without this. If this is called again, all the names are in the key, and a caller is
+        /// named only if every function names them.
         ///
         /// A hit skips the inner service, so name a caller only once a layer further out has
         /// checked their credentials, or name them by the credential itself.
-        pub fn per_caller<K: Into<Vec<u8>>>(
-            self,
+        ///
+        /// # Panics
+        ///
+        /// If the layer is [`Self::shared`].
+        #[track_caller]
+        pub fn per_caller<K: IntoKey<Vec<u8>, Via>, Via>(
+            mut self,
             identify: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
         ) -> Self {
-            let identify = move |request: &Parts| identify(request).map(Into::into);
-            self.with(|config| config.credentials = Credentials::PerCaller(Arc::new(identify)))
+            let identify = key_fn(move |request| Some(identify(request)?.into_key().into()));
+            self.config_mut().add_caller(identify);
+            self
         }
 
-        /// Declares that no response depends on `Authorization` or `Cookie`: all callers share
-        /// entries, anonymous ones too. Whatever checks access must be further out.
-        pub fn shared(self) -> Self {
-            self.with(|config| config.credentials = Credentials::Shared)
+        /// Like [`Self::per_caller`], for a name that is borrowed from the request.
+        #[track_caller]
+        pub fn per_caller_ref<K: AsRef<[u8]> + ?Sized + 'static>(
+            mut self,
+            identify: impl Fn(&Parts) -> Option<&K> + Send + Sync + 'static,
+        ) -> Self {
+            let identify = key_fn(move |request| Some(identify(request)?.as_ref().into()));
+            self.config_mut().add_caller(identify);
+            self
+        }
+
+        /// Declares that no response depends on `Authorization`, `Cookie` or extensions: all
+        /// callers share entries, anonymous ones too. Whatever checks access must be further out.
+        ///
+        /// # Panics
+        ///
+        /// If the layer keeps entries [`Self::per_caller`].
+        #[track_caller]
+        pub fn shared(mut self) -> Self {
+            self.config_mut().share();
+            self
         }
 
         /// Puts a [`CacheStatus`](crate::CacheStatus) in the extensions of responses, for code
@@ -87,8 +190,12 @@ macro_rules! common_options {
         }
 
         fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
-            change(Arc::make_mut(&mut self.pipeline).config_mut());
+            change(self.config_mut());
             self
+        }
+
+        fn config_mut(&mut self) -> &mut Config {
+            Arc::make_mut(&mut self.pipeline).config_mut()
         }
     };
 }

@@ -2,6 +2,7 @@
 //! engine, and the response. At each step it may leave for [`Pipeline::bypass`].
 
 use std::fmt;
+use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use http::header::{ACCEPT, RANGE};
@@ -17,10 +18,11 @@ use super::entry::StoredResponse;
 use super::entry::walk::VariantWalk;
 use super::future::{FutureOf, InnerService, Output, ResponseFuture, forward};
 use super::load::HttpLoad;
+use super::request::extensions::{self, UnknownTypes};
 use super::request::nesting::{self, OuterLoad};
 use super::request::write::{PendingWrite, is_marked_as_read};
-use super::request::{MissContext, RequestFlags, RequestView, key};
-use super::response::{Marker, policy, replay};
+use super::request::{MissContext, RequestFlags, RequestView, body, key};
+use super::response::{Marker, policy, redirect, replay};
 use super::rules::field::{grpc_subtype, is_media_type};
 use super::{CacheStatus, Reason};
 
@@ -29,6 +31,7 @@ use super::{CacheStatus, Reason};
 pub(crate) struct Pipeline {
     front: FrontEnd,
     config: Arc<Config>,
+    unknown_extensions: Arc<UnknownTypes>,
 }
 
 /// What has been worked out about a request that may use the cache.
@@ -40,10 +43,8 @@ struct Lookup<'a> {
 
 impl Pipeline {
     pub fn new(cache: &Cache, name: &str, config: Config) -> Self {
-        // Copying the payload frees the larger buffer that Redis's reply is a slice of.
-        let decode = |payload: &[u8]| StoredResponse::decode(payload.to_vec().into());
-        let front = FrontEnd::new(cache, name, Reason::NAMES, Arc::new(decode));
-        Self { front, config: Arc::new(config) }
+        let front = FrontEnd::new(cache, name, Reason::NAMES, Arc::new(StoredResponse::from_redis));
+        Self { front, config: Arc::new(config), unknown_extensions: Arc::default() }
     }
 
     pub fn rename(&mut self, name: &str) {
@@ -61,16 +62,33 @@ impl Pipeline {
         inner: &S,
         request: Request<B>,
     ) -> FutureOf<S, B> {
-        let is_empty = |body: &B| body.is_end_stream() || body.size_hint().exact() == Some(0);
-        let reason = match *request.method() {
-            Method::GET | Method::HEAD if is_empty(request.body()) => {
-                return self.read(inner, request, None, None);
+        match *request.method() {
+            Method::GET | Method::HEAD if body::says_it_is_empty(request.body()) => {
+                self.read(inner, request, None, None)
             }
-            Method::GET | Method::HEAD => Reason::RequestBody,
-            ref method if method.is_safe() || method == Method::CONNECT => Reason::Method,
-            _ => return ResponseFuture::boxed(self.clone().write(inner.clone(), request)),
-        };
-        self.bypass(inner.clone(), request, reason)
+            Method::GET | Method::HEAD => self.read_if_empty(inner.clone(), request),
+            ref method if method.is_safe() || method == Method::CONNECT => {
+                self.bypass(inner.clone(), request, Reason::Method)
+            }
+            _ => ResponseFuture::boxed(self.clone().write(inner.clone(), request)),
+        }
+    }
+
+    /// Answers a GET or a HEAD that may have a body.
+    #[inline(never)]
+    fn read_if_empty<S: InnerService<B>, B: Body + Send + 'static>(
+        self: &Arc<Self>,
+        inner: S,
+        request: Request<B>,
+    ) -> FutureOf<S, B> {
+        let this = self.clone();
+        ResponseFuture::boxed(async move {
+            let response = match body::probe(request).await {
+                (request, true) => this.read(&inner, request, None, None),
+                (request, false) => this.bypass(inner, request, Reason::RequestBody),
+            };
+            response.await
+        })
     }
 
     /// Answers a GET, a HEAD, or a POST that is cached by its `body`. A gRPC call is such a POST,
@@ -100,12 +118,16 @@ impl Pipeline {
             Ok(flags) => flags,
             Err(reason) => return this.bypass(inner.clone(), request, reason),
         };
+        if !extensions::allow_caching(request.extensions(), flags, config, &this.unknown_extensions)
+        {
+            return this.bypass(inner.clone(), request, Reason::Extension);
+        }
 
         // Inside another layer's load, only one of the two layers may keep the response.
         if nested.is_some()
             && let Some(outer) = OuterLoad::around(&request)
         {
-            if nesting::can_defer(config) && outer.covers(this.front.context(), &key, flags) {
+            if nesting::can_defer(&self.config) && outer.covers(this.front.context(), &key, flags) {
                 return this.defer_to(outer.clone(), inner.clone(), request, grpc_policy);
             }
             outer.veto();
@@ -118,7 +140,11 @@ impl Pipeline {
         let hit = this.look_in_memory(&mut key, &view, &mut refresh_claim);
 
         let lookup = Lookup { key: &key.as_bytes()[..url_key_len], flags, grpc_policy };
-        let Some(response) = hit else { return this.miss(inner, request, lookup) };
+        let Some(mut response) = hit else { return this.miss(inner, request, lookup) };
+        if flags.loses_parameters {
+            let sent = key::original_uri(&request);
+            redirect::restore_parameters(&mut response, sent, request.headers(), &config.inputs);
+        }
         if let Some(claim) = refresh_claim {
             this.front.refresh(claim, this.new_load(inner.clone(), request, lookup));
         }
@@ -182,7 +208,7 @@ impl Pipeline {
         lookup: Lookup<'_>,
     ) -> HttpLoad<S, B> {
         let layer = self.front.context();
-        key::log_unlisted_headers(request.headers(), &self.config, layer);
+        key::log_unlisted_headers(request.headers(), &self.config.inputs, lookup.flags, layer);
         let miss = MissContext {
             config: self.config.clone(),
             layer: layer.clone(),
@@ -211,24 +237,30 @@ impl Pipeline {
             (_, true) => FetchMode::Alone,
             _ => FetchMode::Shared,
         };
+        let sent = miss.flags.loses_parameters.then(|| load.sent_uri().clone());
         let mut key = miss.key.clone();
         let mut key_bytes = KeyBuf::from(key.as_bytes());
         let mut walk = VariantWalk::new(&mut key_bytes, &miss.headers);
-        let reason = loop {
+        let mut response = loop {
             let mismatch;
             (mismatch, load) = match self.front.fetch(key, load, mode).await {
-                Answer::Own(reply) => return reply,
-                Answer::Hit(hit) => return Ok(replay::from_hit(&hit, &miss)),
-                Answer::Refused(refusal) => return Ok(replay::from_refusal(&refusal, &miss)),
+                Answer::Own(reply) => break reply.unwrap_or_else(|panic| resume_unwind(panic))?,
+                Answer::Hit(hit) => break replay::from_hit(&hit, &miss),
+                Answer::Refused(refusal) => break replay::from_refusal(&refusal, &miss),
                 Answer::Mismatch(entry, load) => (entry, load),
             };
             match walk.advance_to_load(mismatch.value(), miss.key.subject()) {
                 Ok(variant_key) => key = variant_key,
-                Err(reason) => break reason,
+                Err(reason) => {
+                    let (inner, request) = load.into_call();
+                    return self.bypass(inner, request, reason).await;
+                }
             }
         };
-        let (inner, request) = load.into_call();
-        self.bypass(inner, request, reason).await
+        if let Some(sent) = sent {
+            redirect::restore_parameters(&mut response, &sent, &miss.headers, &miss.config.inputs);
+        }
+        Ok(response)
     }
 
     /// Sends a request past the cache.
@@ -283,7 +315,7 @@ impl Pipeline {
     /// This pipeline as it applies to a request that an outer layer is loading.
     #[cold]
     fn nested_in(&self, outer: &OuterLoad) -> Arc<Self> {
-        Arc::new(Self { front: self.front.clone(), config: Arc::new(outer.inherit(&self.config)) })
+        Arc::new(Self { config: Arc::new(outer.inherit(&self.config)), ..self.clone() })
     }
 
     /// Leaves the caching to an outer layer, and tells it this layer's TTL and tags.

@@ -233,6 +233,7 @@ fn a_stored_response_survives_encoding_and_damage_does_no_harm() {
             age: rng.random(),
             allows_authorization: rng.random(),
             has_generated_etag: rng.random(),
+            renewals: rng.random_range(0..8),
             declared: CachePolicy::new()
                 .stale_while_revalidate(Duration::ZERO)
                 .stale_if_error(Duration::from_secs(rng.random_range(0..999))),

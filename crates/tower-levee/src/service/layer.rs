@@ -10,6 +10,7 @@ use tower_layer::Layer;
 use tower_levee_core::{Cache, CachePolicy, Codec, MessagePack, TypedCache};
 
 use super::CacheService;
+use crate::IntoKey;
 
 type Callback<A, R> = Arc<dyn Fn(&A) -> R + Send + Sync>;
 
@@ -18,7 +19,7 @@ pub(super) struct Config<Request, T> {
     pub values: TypedCache<T>,
     pub key: Callback<Request, Option<String>>,
     pub defaults: CachePolicy,
-    pub tags: Callback<Request, Vec<String>>,
+    pub tags: Vec<Callback<Request, Vec<String>>>,
     pub policy: Callback<T, CachePolicy>,
 }
 
@@ -35,7 +36,7 @@ impl<Request, T: Send + Sync + 'static> CacheLayer<Request, T> {
     ///
     /// Nothing is stored until [`ttl`](Self::ttl) or [`policy`](Self::policy) gives a TTL. To
     /// invalidate one key, call [`Cache::invalidate_key_in`].
-    pub fn new<K: Into<String>>(
+    pub fn new<K: IntoKey<String, Via>, Via>(
         cache: &Cache,
         name: &str,
         key: impl Fn(&Request) -> Option<K> + Send + Sync + 'static,
@@ -46,8 +47,20 @@ impl<Request, T: Send + Sync + 'static> CacheLayer<Request, T> {
         Self::with_codec(cache, name, key, MessagePack)
     }
 
+    /// Like [`new`](Self::new), for a key that is borrowed from the request.
+    pub fn with_key_ref<K: AsRef<str> + ?Sized>(
+        cache: &Cache,
+        name: &str,
+        key: impl Fn(&Request) -> Option<&K> + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        Self::new(cache, name, move |request| Some(key(request)?.as_ref().to_owned()))
+    }
+
     /// Like [`new`](Self::new), with another codec. `T` need not use serde.
-    pub fn with_codec<K: Into<String>>(
+    pub fn with_codec<K: IntoKey<String, Via>, Via>(
         cache: &Cache,
         name: &str,
         key: impl Fn(&Request) -> Option<K> + Send + Sync + 'static,
@@ -55,9 +68,9 @@ impl<Request, T: Send + Sync + 'static> CacheLayer<Request, T> {
     ) -> Self {
         let config = Config {
             values: TypedCache::with_codec(cache, name, codec),
-            key: Arc::new(move |request| key(request).map(Into::into)),
+            key: Arc::new(move |request| key(request).map(IntoKey::into_key)),
             defaults: CachePolicy::new(),
-            tags: Arc::new(|_| Vec::new()),
+            tags: Vec::new(),
             policy: Arc::new(|_| CachePolicy::new()),
         };
         Self { config: Arc::new(config) }
@@ -78,19 +91,21 @@ impl<Request, T: Send + Sync + 'static> CacheLayer<Request, T> {
         self.with(|config| config.defaults.stale_if_error = Some(window))
     }
 
-    /// Tags for each entry, from its request.
+    /// Tags for each entry, from its request. Each call adds more.
     pub fn tags<I: IntoIterator<Item: Into<String>>>(
         self,
         tags: impl Fn(&Request) -> I + Send + Sync + 'static,
     ) -> Self {
         let tags = move |request: &Request| tags(request).into_iter().map(Into::into).collect();
-        self.with(|config| config.tags = Arc::new(tags))
+        self.with(|config| config.tags.push(Arc::new(tags)))
     }
 
     /// Decides from each response its TTL, its stale windows, more tags, and whether it is stored.
-    /// What the policy leaves unsaid comes from this layer.
+    /// What the policy leaves unsaid comes from this layer. If this is called again, tags add up,
+    /// either function can forbid storing, and otherwise the later one holds.
     pub fn policy(self, policy: impl Fn(&T) -> CachePolicy + Send + Sync + 'static) -> Self {
-        self.with(|config| config.policy = Arc::new(policy))
+        let earlier = self.config.policy.clone();
+        self.with(|config| config.policy = Arc::new(move |value| policy(value).or(&earlier(value))))
     }
 
     /// See [`TypedCache::version`].

@@ -9,6 +9,7 @@ use tower::{Service, ServiceExt};
 use tower_levee_core::{Cache, Cached, LoadError};
 
 use super::{CacheLayer, ResponseFuture};
+use crate::IntoKey;
 
 /// The service that [`CacheLayer`] makes.
 ///
@@ -31,7 +32,7 @@ impl<Request, T: Serialize + DeserializeOwned + Send + Sync + 'static>
     CacheService<(), Request, T>
 {
     /// The same as [`CacheLayer::new`].
-    pub fn layer<K: Into<String>>(
+    pub fn layer<K: IntoKey<String, Via>, Via>(
         cache: &Cache,
         name: &str,
         key: impl Fn(&Request) -> Option<K> + Send + Sync + 'static,
@@ -65,7 +66,8 @@ where
         };
         // Only a miss or a refresh needs the policy and the load, so a plain hit makes neither.
         let prepare_load = || {
-            let defaults = config.defaults.clone().tags((config.tags)(&request));
+            let tags = config.tags.iter().flat_map(|tags| tags(&request));
+            let defaults = config.defaults.clone().tags(tags);
             let policy = config.policy.clone();
             let inner = self.inner.clone();
             (move |value: &T| policy(value).or(&defaults), move || inner.oneshot(request))

@@ -12,6 +12,7 @@ use tower_levee_core::CachePolicy;
 
 use super::statics;
 use crate::http::body::FullBody;
+use crate::http::rules::revalidation::MAX_RENEWALS_BY_DATE;
 use crate::http::rules::vary::Variant;
 use crate::http::status::CACHE_STATUS;
 
@@ -21,6 +22,8 @@ const FIELD_OVERHEAD: usize = 96;
 const ALLOWS_AUTHORIZATION: u8 = 1;
 const HAS_GENERATED_ETAG: u8 = 2;
 const HAS_TRAILERS: u8 = 4;
+/// The flags from this bit up count the renewals.
+const RENEWALS_SHIFT: u8 = 5;
 const UNDECLARED: u64 = u64::MAX;
 
 /// All that a payload holds.
@@ -36,6 +39,8 @@ pub(crate) struct StoredParts {
     pub allows_authorization: bool,
     /// The layer made its `ETag`, which the origin would not know.
     pub has_generated_etag: bool,
+    /// How many 304s in a row have renewed it, up to [`MAX_RENEWALS_BY_DATE`].
+    pub renewals: u8,
     /// The handler's policy. Only its TTL and stale windows are stored, to apply again after a 304.
     pub declared: CachePolicy,
     /// Request ids and traces that the origin copied from the request.
@@ -49,7 +54,8 @@ pub(crate) fn encode(parts: &StoredParts) -> Bytes {
     out.put_u8(
         flag(parts.allows_authorization, ALLOWS_AUTHORIZATION)
             | flag(parts.has_generated_etag, HAS_GENERATED_ETAG)
-            | flag(parts.body.trailers.is_some(), HAS_TRAILERS),
+            | flag(parts.body.trailers.is_some(), HAS_TRAILERS)
+            | parts.renewals.min(MAX_RENEWALS_BY_DATE) << RENEWALS_SHIFT,
     );
     out.put_u32_le(parts.age);
     let micros = |span: Duration| span.as_micros().min(u128::from(UNDECLARED - 1)) as u64;
@@ -94,6 +100,7 @@ pub(crate) fn decode(payload: &Bytes) -> Option<(StoredParts, usize)> {
         age,
         allows_authorization: flags & ALLOWS_AUTHORIZATION != 0,
         has_generated_etag: flags & HAS_GENERATED_ETAG != 0,
+        renewals: flags >> RENEWALS_SHIFT,
         declared,
         echoed: echoed.keys().cloned().collect(),
     };

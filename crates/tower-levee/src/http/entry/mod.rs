@@ -8,11 +8,15 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::HeaderMap;
+use http::header::ETAG;
 use tower_levee_core::front_end::AnyValue;
 
 use self::format::StoredParts;
 use super::request::RequestView;
+use super::rules::bans;
 use super::rules::conditional::Validators;
+use super::status::CACHE_STATUS;
 
 /// The most variants that one instance loads beside an entry, during that entry's life.
 const MAX_VARIANTS: usize = 32;
@@ -43,6 +47,15 @@ impl StoredResponse {
         Some((Arc::new(stored), size))
     }
 
+    /// Decodes a payload from Redis, where the first release may have left a response that its
+    /// origin had banned from other proxies.
+    pub fn from_redis(payload: &[u8]) -> Option<(AnyValue, usize)> {
+        // Copying the payload frees the larger buffer that Redis's reply is a slice of.
+        let (value, size) = Self::decode(payload.to_vec().into())?;
+        let is_banned = bans::forbid_storing(&value.downcast_ref::<Self>()?.parts.headers);
+        (!is_banned).then_some((value, size))
+    }
+
     #[inline]
     pub fn parts(&self) -> &StoredParts {
         &self.parts
@@ -57,6 +70,16 @@ impl StoredResponse {
     pub fn suits(&self, request: &RequestView<'_>) -> bool {
         let is_allowed = !request.flags.has_authorization || self.parts.allows_authorization;
         is_allowed && self.parts.variant.suits(request.headers)
+    }
+
+    /// Its headers, without the label and the `ETag` that the layer has added.
+    pub fn origin_headers(&self) -> HeaderMap {
+        let mut headers = self.parts.headers.clone();
+        headers.remove(CACHE_STATUS);
+        if self.parts.has_generated_etag {
+            headers.remove(ETAG);
+        }
+        headers
     }
 
     /// They are parsed for the first conditional request, and kept.

@@ -4,7 +4,7 @@
 
 use axum::extract::OriginalUri;
 use http::header::{
-    ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONNECTION, FORWARDED, HOST, RANGE, REFERER,
+    ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONNECTION, COOKIE, FORWARDED, HOST, RANGE, REFERER,
     USER_AGENT,
 };
 use http::request::Parts;
@@ -13,19 +13,23 @@ use smallvec::SmallVec;
 use tower_levee_core::front_end::{KeyBuf, LayerContext};
 
 use super::RequestFlags;
+use super::inputs::{Inputs, Treatment, parameter_name};
+use super::removal::without_lost_parameters;
 use crate::http::Reason;
-use crate::http::config::{Config, Credentials};
+use crate::http::config::Config;
 use crate::http::rules::directives::{Directives, pragma_no_cache};
-use crate::http::rules::names::{HeaderKind, kind_of};
+use crate::http::rules::names::{HeaderKind, is_tracer_baggage, kind_of};
 use crate::http::rules::{field, range};
+
+/// Follows the partition under the options that the first release applied less strictly. What it
+/// stored under them may show an input that loads no longer see, or be for a declined request.
+pub(super) const STRICT: u8 = b'i';
 
 /// Whether [`write_partition`] has anything to do.
 #[inline]
 pub(crate) fn has_partition(config: &Config) -> bool {
-    !config.scope.is_empty()
-        || !config.key_parts.is_empty()
-        || config.cache_if.is_some()
-        || matches!(config.credentials, Credentials::PerCaller(_))
+    let Config { scopes, key_parts, cache_if, per_caller, .. } = config;
+    scopes.len() | key_parts.len() | cache_if.len() | per_caller.len() != 0
 }
 
 /// Writes the partition, and returns whether it names the caller.
@@ -34,19 +38,30 @@ pub(crate) fn write_partition(
     request: &Parts,
     config: &Config,
 ) -> Result<bool, Reason> {
-    if config.cache_if.as_ref().is_some_and(|allows| !allows(request)) {
+    if !config.cache_if.iter().all(|allows| allows(request)) {
         return Err(Reason::Declined);
     }
-    if !config.scope.is_empty() {
-        write_field(key, b's', config.scope.as_bytes());
+    for scope in &config.scopes {
+        write_field(key, b's', scope.as_bytes());
     }
     for part in &config.key_parts {
-        write_field(key, b'p', &part(request));
+        match part(request) {
+            Some(part) => write_field(key, b'p', &part),
+            None => key.mark(b'P'),
+        }
     }
-    let Credentials::PerCaller(identify) = &config.credentials else { return Ok(false) };
-    let Some(caller) = identify(request) else { return Ok(false) };
-    write_field(key, b'c', &caller);
-    Ok(true)
+    let mut names_caller = !config.per_caller.is_empty();
+    for identify in &config.per_caller {
+        match identify(request) {
+            Some(name) => write_field(key, b'c', &name),
+            None => names_caller = false,
+        }
+        // Of several functions, the key must show which one gave a name.
+        if config.per_caller.len() > 1 {
+            key.mark(b'C');
+        }
+    }
+    Ok(names_caller)
 }
 
 /// Writes the rest of the key, or says why the request must go past the cache.
@@ -58,11 +73,19 @@ pub(crate) fn write_request<B>(
     body: Option<&[u8]>,
     config: &Config,
 ) -> Result<RequestFlags, Reason> {
-    let is_shared = matches!(config.credentials, Credentials::Shared);
+    use HeaderKind::*;
+    let inputs = &config.inputs;
     let mut flags = RequestFlags {
         needs_narrowing: request.method() == Method::HEAD,
+        names_caller,
+        has_body: body.is_some(),
         partition_len: key.as_bytes().len(),
         ..RequestFlags::default()
+    };
+    let is_default = inputs.has_default_headers();
+    let is_keyed = move |name: &HeaderName, kind| match is_default {
+        true => !matches!(kind, Harmless | Directive),
+        false => inputs.header(name, kind, flags) == Treatment::Key,
     };
 
     let mut keyed = SmallVec::<[(&HeaderName, &HeaderValue); 8]>::new();
@@ -70,42 +93,51 @@ pub(crate) fn write_request<B>(
     let mut accept = None;
     let mut language = None;
     let mut has_forwarded = false;
+    let mut has_baggage = false;
+    let mut has_cookies = false;
     for (name, value) in request.headers() {
         // Nearly every request has these. Comparing standard names is quicker than `kind_of`.
         match *name {
-            USER_AGENT | ACCEPT_ENCODING | REFERER | CONNECTION => continue,
+            USER_AGENT | ACCEPT_ENCODING | REFERER | CONNECTION if is_default => continue,
             HOST if keep_first(&mut host, value) => continue,
-            ACCEPT if counts(name, config) && keep_first(&mut accept, value) => continue,
-            ACCEPT_LANGUAGE if counts(name, config) && keep_first(&mut language, value) => continue,
+            ACCEPT if is_keyed(name, Keyed) && keep_first(&mut accept, value) => continue,
+            ACCEPT_LANGUAGE if is_keyed(name, Keyed) && keep_first(&mut language, value) => {
+                continue;
+            }
             _ => {}
         }
-        match kind_of(name) {
-            HeaderKind::Keyed | HeaderKind::Unlisted if !counts(name, config) => {}
-            HeaderKind::Keyed | HeaderKind::Unlisted | HeaderKind::Host => {
-                keyed.push((name, value))
+        let kind = kind_of(name);
+        if kind == Directive && config.honors_client_no_cache {
+            flags.forces_reload = forces_reload(request.headers())?;
+        }
+        match kind {
+            Host => keyed.push((name, value)),
+            Keyed | Unlisted | Content | Harmless | Directive => {
+                if is_keyed(name, kind) {
+                    keyed.push((name, value));
+                }
             }
-            HeaderKind::Narrowing if name == RANGE && !range::is_in_bytes(value.as_bytes()) => {
+            Narrowing if name == RANGE && !range::is_in_bytes(value.as_bytes()) => {
                 return Err(Reason::Precondition);
             }
-            HeaderKind::Narrowing if body.is_none() => flags.needs_narrowing = true,
-            HeaderKind::Narrowing | HeaderKind::Precondition => return Err(Reason::Precondition),
-            HeaderKind::Forwarded => has_forwarded = counts(name, config),
-            HeaderKind::Authorization | HeaderKind::Cookie if names_caller || is_shared => {}
-            HeaderKind::Authorization if config.trust_vary => flags.has_authorization = true,
-            HeaderKind::Authorization => return Err(Reason::Authorization),
-            HeaderKind::Cookie if config.trust_vary || all_cookies_ignored(value, config) => {}
-            HeaderKind::Cookie => return Err(Reason::Cookie),
-            HeaderKind::Directive if config.honors_client_no_cache => {
-                flags.forces_reload = forces_reload(request.headers())?
-            }
-            HeaderKind::Directive | HeaderKind::Harmless => {}
-            HeaderKind::Upgrade => return Err(Reason::Upgrade),
+            Narrowing if body.is_none() => flags.needs_narrowing = true,
+            Narrowing | Precondition => return Err(Reason::Precondition),
+            Forwarded => has_forwarded = is_keyed(name, kind),
+            Baggage => has_baggage = is_keyed(name, kind),
+            Authorization if names_caller || inputs.is_shared => {}
+            Authorization if inputs.trust_vary => flags.has_authorization = true,
+            Authorization => return Err(Reason::Authorization),
+            Cookie => has_cookies |= has_keyed_cookie(value, inputs, flags)?,
+            Upgrade => return Err(Reason::Upgrade),
         }
     }
 
+    if inputs.removes_any() || config.cache_if.len() > 1 {
+        key.mark(STRICT);
+    }
     // Layers with different rules must not take each other's entries.
-    key.mark(b'0' + u8::from(config.trust_vary) + 2 * u8::from(is_shared));
-    write_target(key, request, host, config);
+    key.mark(b'0' + u8::from(inputs.trust_vary) + 2 * u8::from(inputs.is_shared));
+    write_target(key, request, host, config, &mut flags);
     for (mark, value) in [(b'a', accept), (b'l', language)] {
         if let Some(value) = value {
             write_field(key, mark, value);
@@ -120,6 +152,12 @@ pub(crate) fn write_request<B>(
     if has_forwarded {
         write_forwarded(key, request.headers());
     }
+    if has_baggage {
+        write_baggage(key, request.headers());
+    }
+    if has_cookies {
+        write_cookies(key, request.headers(), inputs, flags);
+    }
     if let Some(body) = body {
         write_field(key, b'b', body);
     }
@@ -127,8 +165,15 @@ pub(crate) fn write_request<B>(
 }
 
 #[inline]
-fn write_target<B>(key: &mut KeyBuf, request: &Request<B>, host: Option<&[u8]>, config: &Config) {
-    let uri = original_uri(request);
+fn write_target<B>(
+    key: &mut KeyBuf,
+    request: &Request<B>,
+    host: Option<&[u8]>,
+    config: &Config,
+    flags: &mut RequestFlags,
+) {
+    let (uri, current) = (original_uri(request), request.uri());
+    flags.has_original_uri = !std::ptr::eq(uri, current);
     let authority = uri.authority().map(|authority| authority.as_str().as_bytes());
     let keyed_host = if config.ignores_host { None } else { authority.or(host) };
     write_lowercase(key, keyed_host.unwrap_or_default());
@@ -141,19 +186,26 @@ fn write_target<B>(key: &mut KeyBuf, request: &Request<B>, host: Option<&[u8]>, 
     {
         write_field(key, b'H', host);
     }
-    if let Some(query) = uri.query() {
-        write_query(key, query, config);
+    match uri.query() {
+        Some(query) if config.inputs.filters_query() => {
+            flags.loses_parameters = write_parameters(key, query, &config.inputs);
+        }
+        Some(query) => write_field(key, b'Q', query.as_bytes()),
+        None => {}
     }
     // A nested router only shortens the path. Any other change is a middleware's rewrite, which
     // the response may depend on.
-    let current = request.uri();
     let is_only_nested = || {
         (uri.path().ends_with(current.path()) || current.path() == "/")
             && uri.query() == current.query()
             && uri.authority() == current.authority()
     };
-    if !std::ptr::eq(uri, current) && !is_only_nested() {
-        write_field(key, b'R', current.to_string().as_bytes());
+    if flags.has_original_uri && !is_only_nested() {
+        let rewritten = match flags.loses_parameters {
+            true => without_lost_parameters(current, uri, &config.inputs).to_string(),
+            false => current.to_string(),
+        };
+        write_field(key, b'R', rewritten.as_bytes());
     }
 }
 
@@ -164,16 +216,18 @@ fn write_lowercase(key: &mut KeyBuf, text: &[u8]) {
     if has_uppercase { key.field(&text.to_ascii_lowercase()) } else { key.field(text) }
 }
 
-fn write_query(key: &mut KeyBuf, query: &str, config: &Config) {
-    if config.ignored_params.is_empty() {
-        return write_field(key, b'Q', query.as_bytes());
+/// Writes the parameters that are keyed, and returns whether there are others.
+fn write_parameters(key: &mut KeyBuf, query: &str, inputs: &Inputs) -> bool {
+    let mut keyed: SmallVec<[_; 8]> = query.split('&').collect();
+    let count = keyed.len();
+    keyed.retain(|pair| inputs.keys_parameter(pair));
+    if inputs.sorts_query() {
+        keyed.sort_by_key(|pair| parameter_name(pair));
     }
-    for pair in query.split('&') {
-        // To some servers a semicolon starts another parameter, which an ignored one must not hide.
-        if !is_listed(pair.as_bytes(), &config.ignored_params) || pair.contains(';') {
-            write_field(key, b'q', pair.as_bytes());
-        }
+    for pair in &keyed {
+        write_field(key, b'q', pair.as_bytes());
     }
+    keyed.len() < count
 }
 
 /// Writes `Forwarded` without its addresses, which are harmless. Its host and scheme are not.
@@ -186,6 +240,36 @@ fn write_forwarded(key: &mut KeyBuf, headers: &HeaderMap) {
                 write_field(key, b'f', pair);
             }
         }
+    }
+}
+
+/// Writes the members of `baggage` that are the application's, such as a tenant.
+fn write_baggage(key: &mut KeyBuf, headers: &HeaderMap) {
+    let members = headers.get_all("baggage").iter().flat_map(|line| field::pieces(line, b','));
+    for member in members.filter(|member| !is_tracer_baggage(member)) {
+        write_field(key, b'g', member);
+    }
+}
+
+/// Whether a line of cookies has one for the key. It is an error if one makes the request bypass.
+fn has_keyed_cookie(
+    line: &HeaderValue,
+    inputs: &Inputs,
+    flags: RequestFlags,
+) -> Result<bool, Reason> {
+    field::cookies(line).try_fold(false, |any, cookie| match inputs.cookie(cookie, flags) {
+        Treatment::Bypass => Err(Reason::Cookie),
+        treatment => Ok(any || treatment == Treatment::Key),
+    })
+}
+
+fn write_cookies(key: &mut KeyBuf, headers: &HeaderMap, inputs: &Inputs, flags: RequestFlags) {
+    let cookies = headers.get_all(COOKIE).iter().flat_map(field::cookies);
+    let mut keyed: SmallVec<[_; 8]> =
+        cookies.filter(|cookie| inputs.cookie(cookie, flags) == Treatment::Key).collect();
+    keyed.sort_by_key(|cookie| field::parameter(cookie).0);
+    for cookie in keyed {
+        write_field(key, b'k', cookie);
     }
 }
 
@@ -207,33 +291,6 @@ pub(crate) fn original_uri<B>(request: &Request<B>) -> &Uri {
     request.extensions().get::<OriginalUri>().map_or(request.uri(), |original| &original.0)
 }
 
-/// Whether the layer's options leave in the key a header that the defaults put there.
-#[inline]
-fn counts(name: &HeaderName, config: &Config) -> bool {
-    !config.trust_vary && !config.ignored_headers.contains(name)
-}
-
-/// Whether the whole of a request header is in the key.
-pub(crate) fn is_keyed(name: &HeaderName, config: &Config) -> bool {
-    matches!(kind_of(name), HeaderKind::Keyed | HeaderKind::Unlisted) && counts(name, config)
-}
-
-/// Whether the name in `name=value` is among `patterns`, where a final `*` matches any ending.
-fn is_listed(pair: &[u8], patterns: &[String]) -> bool {
-    let (name, _) = field::parameter(pair);
-    patterns.iter().any(|pattern| match pattern.strip_suffix('*') {
-        Some(prefix) => name.starts_with(prefix.as_bytes()),
-        None => name == pattern.as_bytes(),
-    })
-}
-
-fn all_cookies_ignored(line: &HeaderValue, config: &Config) -> bool {
-    let ignored = &config.ignored_cookies;
-    // A server splits at every semicolon, quoted or not.
-    let mut cookies = line.as_bytes().split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
-    cookies.all(|cookie| cookie.is_empty() || (!ignored.is_empty() && is_listed(cookie, ignored)))
-}
-
 fn forces_reload(headers: &HeaderMap) -> Result<bool, Reason> {
     let directives = Directives::of(headers);
     if directives.no_store {
@@ -244,10 +301,15 @@ fn forces_reload(headers: &HeaderMap) -> Result<bool, Reason> {
 }
 
 /// Logs the headers that split the cache without anyone having asked for that.
-pub(crate) fn log_unlisted_headers(headers: &HeaderMap, config: &Config, layer: &LayerContext) {
-    for name in headers.keys().filter(|name| kind_of(name) == HeaderKind::Unlisted) {
-        if counts(name, config) && layer.count_unlisted_header(name.as_str()) {
-            tracing::info!(header = %name, "this request header is part of the cache key; if no response depends on it, call `ignore_header`");
+pub(crate) fn log_unlisted_headers(
+    headers: &HeaderMap,
+    inputs: &Inputs,
+    flags: RequestFlags,
+    layer: &LayerContext,
+) {
+    for name in headers.keys().filter(|name| inputs.keys_unasked(name, flags)) {
+        if layer.count_unlisted_header(name.as_str()) {
+            tracing::info!(header = %name, "this request header is part of the cache key; if no response depends on it, call `ignore_header`, or list those that count in `key_headers`");
         }
     }
 }

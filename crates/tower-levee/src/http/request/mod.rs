@@ -1,14 +1,20 @@
 //! Reading a request: its key, its place among other layers, and what it invalidates.
 
+pub(super) mod body;
+pub(super) mod extensions;
+pub(super) mod inputs;
 pub(super) mod key;
 pub(super) mod nesting;
+pub(super) mod removal;
 pub(super) mod write;
 
 use std::sync::Arc;
 
-use http::{HeaderMap, Method};
+use http::header::HOST;
+use http::{HeaderMap, Method, Uri};
 use tower_levee_core::CachePolicy;
 use tower_levee_core::front_end::{Key, LayerContext};
+use url::Url;
 
 use super::config::Config;
 
@@ -21,6 +27,14 @@ pub(crate) struct RequestFlags {
     pub has_authorization: bool,
     /// It may not be answered from an entry.
     pub forces_reload: bool,
+    /// `per_caller` has named its caller.
+    pub names_caller: bool,
+    /// Its body is in its key.
+    pub has_body: bool,
+    /// It has been through a router of our version of axum.
+    pub has_original_uri: bool,
+    /// It has query parameters that a load would not see.
+    pub loses_parameters: bool,
     /// The length of the key's *partition*: its scope, its custom parts and its caller.
     pub partition_len: usize,
 }
@@ -45,6 +59,12 @@ pub(crate) struct MissContext {
     pub grpc_policy: Option<Arc<CachePolicy>>,
     /// The request is part of an outer layer's load that has an origin slot.
     pub has_outer_slot: bool,
+}
+
+/// The URL of a request, against which a response's `Location` is resolved.
+pub(crate) fn url_of(uri: &Uri, headers: &HeaderMap) -> Option<Url> {
+    let host = uri.host().or_else(|| headers.get(HOST)?.to_str().ok()).unwrap_or("localhost");
+    Url::parse(&format!("http://{host}{}", uri.path_and_query()?)).ok()
 }
 
 impl<'a> From<&'a MissContext> for RequestView<'a> {

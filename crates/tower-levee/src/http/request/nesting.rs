@@ -5,25 +5,29 @@
 //! outward. If the inner one sees the request differently, or has another cache, it does the
 //! caching and *vetoes* the outer one's entry.
 
+use std::borrow::Cow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use http::Request;
+use http::{Extensions, Request};
 use tower_levee_core::CachePolicy;
 use tower_levee_core::front_end::{KeyBuf, LayerContext};
 
-use super::{MissContext, RequestFlags};
-use crate::http::config::{Config, Credentials};
+use super::key::STRICT;
+use super::{MissContext, RequestFlags, extensions};
+use crate::http::config::Config;
 
 /// A load as the layers further in see it. They find it in the request's extensions.
 pub(crate) struct OuterLoad {
     miss: Arc<MissContext>,
     /// This load, or one around it, has an origin slot.
     has_slot: bool,
+    /// The types of the extensions that its key accounts for.
+    keyed_extensions: Vec<Cow<'static, str>>,
     report: Mutex<InnerReport>,
 }
 
 /// What the layers further in have told a load.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct InnerReport {
     pub policy: CachePolicy,
     pub vetoed: bool,
@@ -32,15 +36,20 @@ pub(crate) struct InnerReport {
 /// Whether a layer may defer. It would never see the outer layer's hits, so it may not if it has
 /// to look at each request or changes the response.
 pub(crate) fn can_defer(config: &Config) -> bool {
-    let sees_each_request = config.cache_if.is_some()
+    let sees_each_request = !config.cache_if.is_empty()
         || config.honors_client_no_cache
-        || matches!(config.credentials, Credentials::PerCaller(_));
+        || !config.per_caller.is_empty()
+        || config.inputs.has_lists();
     !(sees_each_request || config.adds_etag || config.exposes_tags)
 }
 
 impl OuterLoad {
-    pub fn new(miss: Arc<MissContext>, has_slot: bool) -> Arc<Self> {
-        Arc::new(Self { miss, has_slot, report: Mutex::default() })
+    pub fn new(miss: Arc<MissContext>, has_slot: bool, request: &Extensions) -> Arc<Self> {
+        let keyed_extensions = match extensions::is_keyed(miss.flags, &miss.config) {
+            true => extensions::accounted_for(request),
+            false => Vec::new(),
+        };
+        Arc::new(Self { miss, has_slot, keyed_extensions, report: Mutex::default() })
     }
 
     #[inline]
@@ -52,9 +61,9 @@ impl OuterLoad {
     /// stands for all the requests that differ only in that.
     pub fn inherit(&self, config: &Config) -> Config {
         let mut config = config.clone();
-        config.ignored_cookies.extend_from_slice(&self.miss.config.ignored_cookies);
-        config.ignored_params.extend_from_slice(&self.miss.config.ignored_params);
-        config.ignored_headers.extend_from_slice(&self.miss.config.ignored_headers);
+        config.inputs.inherit(&self.miss.config.inputs, self.miss.flags);
+        config.ignored_extensions.extend_from_slice(&self.miss.config.ignored_extensions);
+        config.ignored_extensions.extend_from_slice(&self.keyed_extensions);
         config
     }
 
@@ -63,6 +72,8 @@ impl OuterLoad {
         let (outer_partition, outer_rest) = self.split_key();
         let (partition, rest) = key.as_bytes().split_at(flags.partition_len);
         let same_partition = partition.is_empty() || partition == outer_partition;
+        let [rest, outer_rest] =
+            [rest, outer_rest].map(|rest| rest.strip_prefix(&[STRICT]).unwrap_or(rest));
         self.miss.layer.same_cache(layer) && same_partition && rest == outer_rest
     }
 
@@ -91,8 +102,8 @@ impl OuterLoad {
         self.report().vetoed = true;
     }
 
-    pub fn take_report(&self) -> InnerReport {
-        std::mem::take(&mut self.report())
+    pub fn inner_report(&self) -> InnerReport {
+        self.report().clone()
     }
 
     fn split_key(&self) -> (&[u8], &[u8]) {

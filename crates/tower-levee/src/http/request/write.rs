@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderMap, Request, StatusCode};
 use tower_levee_core::front_end::{FrontEnd, Tag};
+use url::Url;
 
 use super::key::original_uri;
+use super::url_of;
 use crate::http::rules::tags;
 
 /// A request extension that all layers share. One that caches the request by its body sets it.
 #[derive(Clone, Default)]
-struct ReadMark(Arc<AtomicBool>);
+pub(super) struct ReadMark(Arc<AtomicBool>);
 
 /// Tells the other layers, further out and further in, that this request changes nothing.
 pub(crate) fn mark_as_read(request: &mut Parts) {
@@ -28,7 +29,7 @@ pub(crate) fn is_marked_as_read<B>(request: &Request<B>) -> bool {
 /// have taken effect, so dropping this invalidates its path.
 pub(crate) struct PendingWrite<'a> {
     front: &'a FrontEnd,
-    host: String,
+    url: Option<Url>,
     path: String,
     read_mark: ReadMark,
     is_answered: bool,
@@ -38,9 +39,8 @@ impl<'a> PendingWrite<'a> {
     pub fn new<B>(front: &'a FrontEnd, request: &mut Request<B>) -> Self {
         let read_mark = request.extensions_mut().get_or_insert_default::<ReadMark>().clone();
         let uri = original_uri(request);
-        let host = uri.host().or_else(|| request.headers().get(HOST)?.to_str().ok());
-        let host = host.unwrap_or("localhost").to_owned();
-        Self { front, host, path: uri.path().to_owned(), read_mark, is_answered: false }
+        let url = url_of(uri, request.headers());
+        Self { front, url, path: uri.path().to_owned(), read_mark, is_answered: false }
     }
 
     /// Invalidates the path and whatever the response names, if the write succeeded.
@@ -50,7 +50,7 @@ impl<'a> PendingWrite<'a> {
         if !succeeded || self.read_mark.0.load(Relaxed) {
             return;
         }
-        let mut tags = tags::of_write(&self.host, &self.path, headers);
+        let mut tags = tags::of_write(self.url.as_ref(), headers);
         tags.push(Tag::path(&self.path));
         // The write has succeeded either way, and an invalidation that fails is queued.
         if let Err(error) = self.front.invalidate(tags).await {

@@ -2,9 +2,9 @@
 //! is in.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use http::header::{AGE, CONNECTION, CONTENT_TYPE, ETAG, SET_COOKIE};
+use http::header::{AGE, CONNECTION, CONTENT_TYPE, DATE, ETAG, SET_COOKIE};
 use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use sha2::{Digest, Sha256};
@@ -17,8 +17,9 @@ use crate::http::config::Config;
 use crate::http::entry::StoredResponse;
 use crate::http::entry::format::{self, StoredParts};
 use crate::http::protocol::Outcome;
+use crate::http::request::MissContext;
 use crate::http::request::nesting::InnerReport;
-use crate::http::request::{MissContext, key};
+use crate::http::revalidate::Renewed;
 use crate::http::rules::freshness::{Exchange, Shareable};
 use crate::http::rules::tags::{self, CACHE_TAG};
 use crate::http::rules::{field, names, vary};
@@ -31,8 +32,7 @@ pub(crate) struct LoadSummary<'a> {
     /// This layer's policy for the request.
     pub policy: CachePolicy,
     pub inner_layers: InnerReport,
-    /// The entry that a 304 has confirmed, and its tags.
-    pub renewed: Option<(&'a StoredResponse, &'a [Tag])>,
+    pub renewed: Option<Renewed<'a>>,
     /// The time from sending the request until the response's head.
     pub delay: Duration,
 }
@@ -45,10 +45,17 @@ pub(crate) struct NotStored {
 
 /// A failure leaves the key's old entry in place. Any other response retires it.
 pub(crate) fn not_stored(reason: Reason, status: StatusCode, is_failure: bool) -> NotStored {
-    // A 429 may be meant for one client. No waiter accepts `()`, so each asks for itself.
-    let for_waiters = (status == StatusCode::TOO_MANY_REQUESTS).then(|| Arc::new(()) as AnyValue);
-    let verdict = if is_failure { Verdict::Failed(for_waiters) } else { Verdict::Uncacheable };
+    let verdict = match (is_failure, status) {
+        (true, StatusCode::TOO_MANY_REQUESTS) => personal_failure(),
+        (true, _) => Verdict::Failed(None),
+        (false, _) => Verdict::Uncacheable,
+    };
     NotStored { reason, verdict }
+}
+
+/// A failure that may concern one caller only. No waiter accepts `()`, so each asks for itself.
+pub(crate) fn personal_failure() -> Verdict {
+    Verdict::Failed(Some(Arc::new(()) as AnyValue))
 }
 
 /// A response that others may have, if its body turns out well.
@@ -68,17 +75,18 @@ impl Draft {
         // When the origin is struggling, the old entry, the queue and the origin limit must stay.
         let is_failure = matches!(status.as_u16(), 408 | 429 | 500..) || outcome == Outcome::Failed;
         let refuse = |reason| not_stored(reason, status, is_failure);
+        let is_in_doubt = load.renewed.is_some_and(|renewed| !renewed.is_confirmed);
         if field::is_media_type(headers.get(CONTENT_TYPE), "text/event-stream") {
             return Err(refuse(Reason::EventStream));
         } else if load.inner_layers.vetoed {
             return Err(refuse(Reason::InnerLayer));
-        } else if status.is_informational() || outcome == Outcome::Uncacheable {
+        } else if status.is_informational() || outcome == Outcome::Uncacheable || is_in_doubt {
             return Err(refuse(Reason::Status));
         }
 
         // A handler's policy overrides its headers, which override the layers' policies.
         let mut declared = response.extensions.get::<CachePolicy>().cloned().unwrap_or_default();
-        if let Some((stored, _)) = load.renewed {
+        if let Some(Renewed { stored, .. }) = load.renewed {
             declared = declared.or(&stored.parts().declared);
         }
         let mut this_layer = policy::for_status(config, status, load.policy);
@@ -93,14 +101,14 @@ impl Draft {
             headers,
             declared: &jittered(declared.clone()),
             defaults: &jittered(defaults.clone()),
-            trust_vary: config.trust_vary,
+            trust_vary: config.inputs.trust_vary,
             has_authorization: flags.has_authorization,
             now: layer.wall_time(),
             delay: load.delay,
         };
         let shareable = Shareable::of(exchange).map_err(refuse)?;
-        let is_keyed = |name: &HeaderName| key::is_keyed(name, config);
-        let selectors = vary::selectors(headers, request, is_keyed).map_err(refuse)?;
+        let is_settled = |name: &HeaderName| config.inputs.settles(name, *flags);
+        let selectors = vary::selectors(headers, request, is_settled).map_err(refuse)?;
         let freshness = if defaults.no_store { None } else { shareable.freshness() };
 
         // An error status is stored only if it can be served again without asking the origin.
@@ -112,7 +120,7 @@ impl Draft {
             Some(freshness) if may_store(&freshness.lifetime) => {
                 let listed = tags::of_response(headers).ok_or_else(|| refuse(Reason::Tags))?;
                 let names = listed.iter().chain(&declared.tags).chain(&defaults.tags);
-                let old_tags = load.renewed.map_or(&[][..], |(_, tags)| tags);
+                let old_tags = load.renewed.map_or(&[][..], |renewed| renewed.tags);
                 let tags = Tag::collect(names.map(String::as_str), old_tags);
                 Some((freshness.lifetime, tags.ok_or_else(|| refuse(Reason::Tags))?))
             }
@@ -130,6 +138,7 @@ impl Draft {
             age: freshness.map_or(0, |freshness| freshness.age.as_secs().min(1 << 31) as u32),
             allows_authorization: shareable.allows_authorization(),
             has_generated_etag: false,
+            renewals: load.renewed.map_or(0, |renewed| renewed.stored.parts().renewals + 1),
             declared,
             echoed: echoed_traces(headers, request),
         };
@@ -138,6 +147,17 @@ impl Draft {
 
     pub fn is_failure(&self) -> bool {
         self.storage.is_none()
+    }
+
+    /// Gives the response the `Date` of its load, if it has none. Otherwise the server would date
+    /// each hit anew, and a client would take `Age` off a life that has already shrunk by it.
+    pub fn add_date(&mut self, now: SystemTime) -> Option<HeaderValue> {
+        if !self.config.protocol.has_dates() || self.parts.headers.contains_key(DATE) {
+            return None;
+        }
+        let date = HeaderValue::try_from(httpdate::fmt_http_date(now)).ok()?;
+        self.parts.headers.insert(DATE, date.clone());
+        Some(date)
     }
 
     /// Gives the response an `ETag` made from `body`, if the layer adds them and it has none.
@@ -163,7 +183,7 @@ impl Draft {
         let refuse = |reason| not_stored(reason, self.parts.status, outcome == Outcome::Failed);
         if trailers.is_some_and(|trailers| trailers.contains_key(SET_COOKIE)) {
             return Err(refuse(Reason::SetCookie));
-        } else if trailers.is_some_and(|trailers| trailers.contains_key(&CACHE_TAG)) {
+        } else if trailers.is_some_and(tags::are_in) {
             // These tags come too late to be hidden from the client, and must not be ignored.
             return Err(refuse(Reason::Tags));
         } else if outcome == Outcome::Uncacheable {

@@ -3,6 +3,7 @@
 pub(super) mod draft;
 pub(super) mod narrow;
 pub(super) mod policy;
+pub(super) mod redirect;
 pub(super) mod replay;
 pub(super) mod reply;
 

@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use crate::http::body::FullBody;
 use crate::http::rules::conditional::Validators;
 use crate::http::rules::range::{Selection, select};
+use crate::http::rules::revalidation::nonce_headers;
 
 pub(crate) fn narrow(
     response: &mut Response<FullBody>,
@@ -54,7 +55,8 @@ pub(crate) fn narrow(
 pub(crate) fn remove_body<B: Default>(response: &mut Response<B>, status: StatusCode) {
     *response.status_mut() = status;
     *response.body_mut() = B::default();
-    for name in [CONTENT_LENGTH, CONTENT_TYPE, CONTENT_ENCODING, CONTENT_LANGUAGE, TRAILER] {
+    let described = [CONTENT_LENGTH, CONTENT_TYPE, CONTENT_ENCODING, CONTENT_LANGUAGE, TRAILER];
+    for name in described.into_iter().chain(nonce_headers(response.headers())) {
         response.headers_mut().remove(name);
     }
 }

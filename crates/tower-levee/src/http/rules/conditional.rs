@@ -1,6 +1,6 @@
 //! Answering `If-None-Match`, `If-Modified-Since` and `If-Range` (RFC 9110, section 13).
 
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use http::header::{DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED};
 use http::{HeaderMap, HeaderValue};
@@ -19,7 +19,7 @@ impl Validators {
     pub fn of(response: &HeaderMap) -> Self {
         Self {
             etag: response.get(ETAG).cloned(),
-            last_modified: response.get(LAST_MODIFIED).and_then(date),
+            last_modified: last_modified(response),
             date: response.get(DATE).and_then(date),
         }
     }
@@ -55,6 +55,18 @@ impl Validators {
     }
 }
 
+/// When a response last changed, if it says so and can be believed.
+pub(crate) fn last_modified(response: &HeaderMap) -> Option<SystemTime> {
+    response.get(LAST_MODIFIED).and_then(date).filter(|&time| !is_placeholder(time))
+}
+
+/// Whether this is a date that reproducible builds give to every file, whatever it holds. Most
+/// choose one from before the web: 1970, 1980 or 1985. Bazel has the start of 2000 and of 2010.
+pub(crate) fn is_placeholder(time: SystemTime) -> bool {
+    let seconds = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    matches!(seconds, ..631_152_000 | 946_684_800 | 1_262_304_000)
+}
+
 /// Splits a list of entity tags, which may hold commas and have no escapes.
 fn entity_tags(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut quoted = false;
@@ -66,6 +78,7 @@ fn entity_tags(line: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// A tag without its `W/` prefix.
-fn opaque(tag: &[u8]) -> &[u8] {
+pub(crate) fn opaque(tag: &[u8]) -> &[u8] {
+    let tag = tag.trim_ascii();
     tag.strip_prefix(b"W/").unwrap_or(tag)
 }

@@ -19,6 +19,17 @@ pub(crate) fn split(line: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     line.split(splits).map(<[u8]>::trim_ascii).filter(|member| !member.is_empty())
 }
 
+/// Like [`split`], for a header in which quotes protect nothing.
+pub(crate) fn pieces(line: &HeaderValue, separator: u8) -> impl Iterator<Item = &[u8]> {
+    let pieces = line.as_bytes().split(move |&byte| byte == separator);
+    pieces.map(<[u8]>::trim_ascii).filter(|piece| !piece.is_empty())
+}
+
+/// Each `name=value` in a line of `Cookie`. A server splits at every semicolon, quoted or not.
+pub(crate) fn cookies(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    pieces(line, b';')
+}
+
 /// The members of a comma-separated header, over all its lines.
 pub(crate) fn members<'a>(
     headers: &'a HeaderMap,

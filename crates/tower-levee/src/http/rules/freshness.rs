@@ -7,6 +7,8 @@ use http::{HeaderMap, StatusCode};
 use tower_levee_core::CachePolicy;
 use tower_levee_core::front_end::Lifetime;
 
+use super::bans;
+use super::conditional::last_modified;
 use super::directives::{Directives, pragma_no_cache};
 use super::field::{date, members, number};
 use super::reason::Reason;
@@ -60,14 +62,14 @@ impl<'a> Shareable<'a> {
 
         // By default `private` or `no-store` in either header forbids storing. Plain RFC 9111 lets
         // `CDN-Cache-Control` or `must-understand` override that.
-        let bans = if trust_vary { directives } else { Directives::of_either(headers) };
-        let no_store = bans.no_store && !(trust_vary && directives.must_understand);
+        let stated = if trust_vary { directives } else { Directives::of_either(headers) };
+        let no_store = stated.no_store && !(trust_vary && directives.must_understand);
         let has_legacy_cookie = !trust_vary && headers.contains_key("set-cookie2");
         if headers.contains_key(SET_COOKIE) || has_legacy_cookie {
             Err(Reason::SetCookie)
-        } else if bans.private {
+        } else if stated.private {
             Err(Reason::Private)
-        } else if no_store || declared.no_store {
+        } else if no_store || declared.no_store || bans::forbid_storing(headers) {
             Err(Reason::NoStore)
         } else if directives.must_understand && status.canonical_reason().is_none() {
             Err(Reason::Status)
@@ -157,8 +159,7 @@ impl<'a> Shareable<'a> {
         if !trust_vary || !(self.directives.public || STATUSES.contains(&status.as_u16())) {
             return None;
         }
-        let modified = date(headers.get(LAST_MODIFIED)?)?;
-        let unchanged_for = generated.duration_since(modified).ok()?;
+        let unchanged_for = generated.duration_since(last_modified(headers)?).ok()?;
         Some((unchanged_for / 10).min(LONGEST_HEURISTIC))
     }
 }

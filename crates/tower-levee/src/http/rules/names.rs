@@ -22,6 +22,10 @@ pub(crate) enum HeaderKind {
     Cookie,
     /// Part of the key, without the addresses in it.
     Forwarded,
+    /// Part of the key, without the members that tracers add.
+    Baggage,
+    /// Part of the key, and needed to read a request's body or to encode the answer to it.
+    Content,
     /// Part of the key, and known to belong there.
     Keyed,
     /// Part of the key, because it might say who the caller is.
@@ -36,6 +40,10 @@ pub(crate) fn kind_of(name: &HeaderName) -> HeaderKind {
         "cookie" => HeaderKind::Cookie,
         "upgrade" => HeaderKind::Upgrade,
         "forwarded" => HeaderKind::Forwarded,
+        "baggage" => HeaderKind::Baggage,
+        "content-type" | "content-encoding" | "grpc-encoding" | "grpc-accept-encoding" => {
+            HeaderKind::Content
+        }
         "cache-control" | "pragma" => HeaderKind::Directive,
         "if-match" | "if-unmodified-since" => HeaderKind::Precondition,
         "if-none-match" | "if-modified-since" | "if-range" | "range" => HeaderKind::Narrowing,
@@ -43,14 +51,10 @@ pub(crate) fn kind_of(name: &HeaderName) -> HeaderKind {
         | "accept-charset"
         | "accept-language"
         | "origin"
-        | "content-type"
-        | "content-encoding"
         | "proxy-authorization"
         | "x-forwarded-host"
         | "x-forwarded-port"
-        | "x-forwarded-proto"
-        | "grpc-accept-encoding"
-        | "grpc-encoding" => HeaderKind::Keyed,
+        | "x-forwarded-proto" => HeaderKind::Keyed,
         "accept-encoding"
         | "user-agent"
         | "referer"
@@ -71,21 +75,22 @@ pub(crate) fn kind_of(name: &HeaderName) -> HeaderKind {
     }
 }
 
-/// Parses the argument of `ignore_header`, and panics if that header cannot be ignored.
-#[track_caller]
-pub(crate) fn ignorable(name: &str) -> HeaderName {
-    let Ok(name) = HeaderName::try_from(name) else {
-        panic!("`ignore_header`: {name:?} is not a header name")
-    };
-    match kind_of(&name) {
-        HeaderKind::Host | HeaderKind::Upgrade | HeaderKind::Precondition => {
-            panic!("`ignore_header`: `{name}` changes what a request means, and cannot be ignored")
-        }
-        HeaderKind::Authorization | HeaderKind::Cookie => panic!(
-            "`ignore_header`: `{name}` identifies callers; use `ignore_cookie`, `per_caller` or `shared`"
-        ),
-        _ => name,
-    }
+/// Whether a request header is known to say who the caller is. Such a header shares its prefix with
+/// harmless ones, so `ignore_header("cf-*")` does not cover it.
+pub(crate) fn is_identity(name: &str) -> bool {
+    #[rustfmt::skip]
+    const PREFIXES: &[&str] = &[
+        "cf-access-", "cf-cert-", "cf-client-cert", "x-amzn-oidc-", "x-amzn-mtls-", "x-goog-iap-",
+        "x-goog-authenticated-", "x-ms-client-principal", "x-ms-token-", "x-auth-", "x-api-key",
+        "x-forwarded-user", "x-forwarded-email", "x-forwarded-groups", "x-forwarded-access-token",
+        "x-forwarded-preferred-username", "x-forwarded-client-cert", "proxy-authorization",
+    ];
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Whether a member of `baggage` is a tracer's own, and not the application's.
+pub(crate) fn is_tracer_baggage(member: &[u8]) -> bool {
+    ["sentry-", "dd.", "_dd.", "dd-"].iter().any(|prefix| member.starts_with(prefix.as_bytes()))
 }
 
 /// Whether a response header is about one exchange, and so is never replayed.
@@ -123,7 +128,8 @@ fn is_client_address(name: &str) -> bool {
         // CDNs and clouds.
         | "cf-connecting-ip" | "cf-connecting-ipv6" | "cf-pseudo-ipv4" | "cloudfront-viewer-address"
         | "fastly-client-ip" | "fly-client-ip" | "x-appengine-user-ip"
-        | "x-azure-clientip" | "x-azure-socketip"
+        | "x-azure-clientip" | "x-azure-socketip" | "x-vercel-forwarded-for"
+        | "x-nf-client-connection-ip" | "do-connecting-ip"
     )
 }
 
@@ -131,23 +137,32 @@ fn is_client_address(name: &str) -> bool {
 #[inline]
 #[rustfmt::skip]
 pub(crate) fn is_trace(name: &str) -> bool {
-    matches!(
+    name.starts_with("x-instana-") || matches!(
         name,
         "x-request-id" | "request-id" | "x-correlation-id" | "correlation-id" | "x-trace-id"
-        | "x-request-start" | "x-queue-start"
+        | "x-request-start" | "x-queue-start" | "x-requestid" | "x-correlationid"
+        // Clients, and their counts of retries.
+        | "postman-token" | "grpc-previous-rpc-attempts" | "amz-sdk-invocation-id" | "amz-sdk-request"
         // W3C and Zipkin.
         | "traceparent" | "tracestate" | "traceresponse" | "baggage"
         | "b3" | "x-b3-traceid" | "x-b3-spanid" | "x-b3-parentspanid" | "x-b3-sampled" | "x-b3-flags"
         // Other tracers.
         | "uber-trace-id" | "x-ot-span-context" | "grpc-trace-bin" | "grpc-tags-bin" | "sentry-trace"
         | "x-datadog-trace-id" | "x-datadog-parent-id" | "x-datadog-sampling-priority"
-        | "x-datadog-origin" | "x-datadog-tags"
+        | "x-datadog-origin" | "x-datadog-tags" | "x-datadog-sampled"
+        | "newrelic" | "x-newrelic-id" | "x-newrelic-transaction" | "elastic-apm-traceparent"
+        | "x-dynatrace" | "x-dtpc" | "x-dtc" | "sw6" | "sw8" | "sw8-x" | "singularityheader"
+        | "x-honeycomb-trace" | "ot-tracer-traceid" | "ot-tracer-spanid" | "ot-tracer-sampled"
         // AWS, Google and Azure.
         | "x-amzn-trace-id" | "x-amzn-requestid" | "x-amz-request-id" | "x-amz-cf-id"
         | "x-cloud-trace-context" | "x-azure-ref" | "x-azure-requestchain" | "x-appgw-trace-id"
         | "x-arr-log-id" | "x-ms-request-id" | "x-ms-client-request-id" | "request-context"
+        | "x-ms-correlation-request-id" | "x-appengine-request-log-id"
         // CDNs and proxies.
-        | "cf-ray" | "fly-request-id" | "x-varnish"
+        | "cf-ray" | "fly-request-id" | "x-varnish" | "x-timer" | "x-akamai-request-id"
+        | "x-kong-request-id" | "kong-request-id" | "x-vercel-id" | "x-nf-request-id" | "rndr-id"
+        | "x-railway-request-id" | "x-vcap-request-id" | "l5d-ctx-trace"
+        | "x-envoy-decorator-operation" | "x-envoy-is-timeout-retry"
         | "x-client-trace-id" | "x-envoy-attempt-count" | "x-envoy-expected-rq-timeout-ms"
     )
 }

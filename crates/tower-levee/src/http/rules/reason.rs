@@ -36,7 +36,7 @@ reasons! {
     Method = "method", "method";
     /// The request has an `Authorization` header.
     Authorization = "authorization", "bypass";
-    /// The request has a cookie that is not ignored.
+    /// The request has a cookie that is neither keyed nor ignored, or one of `bypass_cookies`.
     Cookie = "cookie", "bypass";
     /// A GET has a body, or a gRPC request is too large, too slow or not one message.
     RequestBody = "request-body", "bypass";
@@ -76,4 +76,6 @@ reasons! {
     InnerLayer = "inner-layer", "miss";
     /// The origin failed, or its body broke off.
     Failed = "failed", "miss";
+    /// The request has an extension of an unknown type, which might say who the caller is.
+    Extension = "extension", "bypass";
 }

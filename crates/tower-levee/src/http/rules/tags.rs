@@ -10,27 +10,34 @@ use url::Url;
 use super::field::joined;
 
 pub(crate) static CACHE_TAG: HeaderName = HeaderName::from_static("cache-tag");
+const SURROGATE_KEY: HeaderName = HeaderName::from_static("surrogate-key");
 const CACHE_GROUPS: HeaderName = HeaderName::from_static("cache-groups");
 const CACHE_GROUP_INVALIDATION: HeaderName = HeaderName::from_static("cache-group-invalidation");
 
-/// From `Cache-Tag` and `Cache-Groups`. `None` if one of them cannot be read: stored without its
-/// tags, the response would outlive their purge.
+/// From `Cache-Tag`, `Surrogate-Key` and `Cache-Groups`. `None` if one of them cannot be read:
+/// stored without its tags, the response would outlive their purge.
 pub(crate) fn of_response(headers: &HeaderMap) -> Option<Vec<String>> {
     let mut tags = groups(headers, &CACHE_GROUPS)?;
-    for line in headers.get_all(&CACHE_TAG) {
-        tags.extend(str::from_utf8(line.as_bytes()).ok()?.split(',').map(str::to_owned));
+    for (name, separator) in [(&CACHE_TAG, ','), (&SURROGATE_KEY, ' ')] {
+        for line in headers.get_all(name) {
+            tags.extend(str::from_utf8(line.as_bytes()).ok()?.split(separator).map(str::to_owned));
+        }
     }
     Some(tags)
 }
 
-/// What the response to a successful write to `path` on `host` invalidates, besides that path.
-pub(crate) fn of_write(host: &str, path: &str, headers: &HeaderMap) -> Vec<Tag> {
+/// Whether these headers or trailers give a response any tags.
+pub(crate) fn are_in(fields: &HeaderMap) -> bool {
+    of_response(fields).is_none_or(|tags| !tags.is_empty())
+}
+
+/// What the response to a successful write to `url` invalidates, besides that URL's path.
+pub(crate) fn of_write(url: Option<&Url>, headers: &HeaderMap) -> Vec<Tag> {
     let locate = |name: HeaderName| {
         let reference = str::from_utf8(headers.get(name)?.as_bytes()).ok()?;
-        let base = Url::parse(&format!("http://{host}{path}")).ok()?;
-        let target = base.join(reference).ok()?;
+        let target = url?.join(reference).ok()?;
         // Only the hosts are compared, because a balancer often changes the scheme and the port.
-        (target.host() == base.host()).then(|| Tag::path(target.path()))
+        (target.host() == url?.host()).then(|| Tag::path(target.path()))
     };
     let groups = groups(headers, &CACHE_GROUP_INVALIDATION).unwrap_or_default();
     let paths = [LOCATION, CONTENT_LOCATION].into_iter().filter_map(locate);

@@ -16,11 +16,12 @@ use super::reason::Reason;
 /// request: empty if it was missing, else `=` and its normal form, or `#` and the digest of that.
 pub(crate) type Selectors = Vec<(HeaderName, HeaderValue)>;
 
-/// Leaves out the headers for which `is_keyed` is true, since the key tells those apart.
+/// Leaves out the headers for which `is_settled` is true: the key tells those apart, or no load
+/// sees them.
 pub(crate) fn selectors(
     response: &HeaderMap,
     request: &HeaderMap,
-    is_keyed: impl Fn(&HeaderName) -> bool,
+    is_settled: impl Fn(&HeaderName) -> bool,
 ) -> Result<Selectors, Reason> {
     let implied =
         response.contains_key(CONTENT_ENCODING).then_some(ACCEPT_ENCODING.as_str().as_bytes());
@@ -32,7 +33,7 @@ pub(crate) fn selectors(
             .ok()
             .filter(|name| name != "*" && kind_of(name) != HeaderKind::Narrowing)
             .ok_or(Reason::VaryStar)?;
-        if !is_keyed(&name) {
+        if !is_settled(&name) {
             let form =
                 HeaderValue::from_bytes(&form(request, &name)).map_err(|_| Reason::VaryStar)?;
             selectors.push((name, form));

@@ -1,0 +1,63 @@
+//! The body of a GET, which is of a type that the layer does not choose.
+
+use std::any::Any;
+
+use axum::body::Body as AxumBody;
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::{Request, Version};
+use http_body::Body;
+use http_body_util::{Empty, Full};
+
+use crate::http::body::read_request;
+use crate::http::rules::field::number;
+
+/// Whether a body says that it is empty. One inside a wrapper, such as a timeout's, may not.
+#[inline]
+pub(crate) fn says_it_is_empty(body: &impl Body) -> bool {
+    body.is_end_stream() || body.size_hint().exact() == Some(0)
+}
+
+/// Finds out whether a body that does not say so is empty, and gives the request back whole.
+pub(crate) async fn probe<B: Body + 'static>(request: Request<B>) -> (Request<B>, bool) {
+    let headers = request.headers();
+    let length = headers.get(CONTENT_LENGTH).map(|length| number(length.as_bytes().trim_ascii()));
+    let is_announced = length.is_some_and(|length| length != Some(0))
+        || headers.contains_key(TRANSFER_ENCODING)
+        || request.body().size_hint().lower() > 0;
+    if is_announced {
+        return (request, false);
+    }
+    let (head, body) = request.into_parts();
+    let (body, is_empty) = match cast::<B, AxumBody>(body) {
+        Ok(body) => {
+            let (body, bytes) = read_request(body, &head.headers, 0).await;
+            (cast(AxumBody::new(body)).expect("it had this type"), bytes.is_some())
+        }
+        // What is read from any other type cannot be put back, so the head must tell. In HTTP/1 a
+        // body has to be announced, but in later versions it need not be.
+        Err(body) => {
+            let is_http1 = head.version < Version::HTTP_2;
+            (body, length.is_some() || (is_http1 && !head.headers.contains_key(CONTENT_TYPE)))
+        }
+    };
+    (Request::from_parts(head, body), is_empty)
+}
+
+/// An empty body for a second request, if `B` is a type that the layer can make. hyper's is not.
+pub(crate) fn empty<B: 'static>() -> Option<B> {
+    fn default_of<A: Default + 'static, B: 'static>() -> Option<B> {
+        cast(A::default()).ok()
+    }
+    default_of::<AxumBody, B>()
+        .or_else(default_of::<Empty<Bytes>, B>)
+        .or_else(default_of::<Full<Bytes>, B>)
+        .or_else(default_of::<String, B>)
+}
+
+/// `value` as a `B` if the two types are the same, and otherwise as it was.
+fn cast<A: 'static, B: 'static>(value: A) -> Result<B, A> {
+    let mut value = Some(value);
+    let same = (&mut value as &mut dyn Any).downcast_mut::<Option<B>>().and_then(Option::take);
+    same.ok_or_else(|| value.expect("it was not taken"))
+}

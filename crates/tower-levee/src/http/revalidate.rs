@@ -1,0 +1,75 @@
+//! A load that asks the origin whether the entry that it would replace is still current.
+
+use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, RANGE};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
+use tower::ServiceExt;
+use tower_levee_core::front_end::{Audience, LoadContext, Tag};
+
+use super::entry::StoredResponse;
+use super::future::InnerService;
+use super::request::{MissContext, body};
+use super::rules::revalidation::{conditions, confirms, update};
+
+pub(super) struct Revalidation<'a> {
+    stored: &'a StoredResponse,
+    tags: &'a [Tag],
+    stored_headers: HeaderMap,
+    conditions: HeaderMap,
+}
+
+/// An entry to whose conditions the origin has answered 304.
+#[derive(Clone, Copy)]
+pub(crate) struct Renewed<'a> {
+    pub stored: &'a StoredResponse,
+    pub tags: &'a [Tag],
+    /// If not, the 304 contradicts itself. Its caller gets the entry, and nobody after that.
+    pub is_confirmed: bool,
+}
+
+impl<'a> Revalidation<'a> {
+    /// `None` if the load cannot renew an entry.
+    pub fn of(miss: &MissContext, context: &'a LoadContext) -> Option<Self> {
+        let previous = context.previous.as_ref()?;
+        let stored = previous.value().downcast_ref::<StoredResponse>()?;
+        let keeps_its_range =
+            context.audience == Audience::Alone && miss.headers.contains_key(RANGE);
+        if miss.method != Method::GET || keeps_its_range || !stored.parts().status.is_success() {
+            return None;
+        }
+        let stored_headers = stored.origin_headers();
+        let conditions = conditions(&stored_headers, stored.parts().renewals);
+        let tags = previous.tags();
+        (!conditions.is_empty()).then_some(Self { stored, tags, stored_headers, conditions })
+    }
+
+    /// Sends `request` with the conditions. A 304 comes back with the head of the entry that it
+    /// renews. One that is about some other response is followed by a full load.
+    pub async fn send<S: InnerService<B>, B: Send + 'static>(
+        mut self,
+        mut inner: S,
+        request: Request<B>,
+    ) -> Result<(Response<S::Body>, Option<Renewed<'a>>), S::Error> {
+        let (mut head, body) = request.into_parts();
+        let second_try = body::empty().map(|body| Request::from_parts(head.clone(), body));
+        // Without a second try, ask only by `ETag`, which no older response can satisfy.
+        if second_try.is_none() {
+            self.conditions.remove(IF_MODIFIED_SINCE);
+        }
+        let is_conditional = second_try.is_some() || self.conditions.contains_key(IF_NONE_MATCH);
+        head.headers.extend(self.conditions);
+        let mut response = inner.ready().await?.call(Request::from_parts(head, body)).await?;
+        if !is_conditional || response.status() != StatusCode::NOT_MODIFIED {
+            return Ok((response, None));
+        }
+
+        let is_confirmed = confirms(&self.stored_headers, response.headers());
+        if let (false, Some(request)) = (is_confirmed, second_try) {
+            drop(response);
+            return Ok((inner.oneshot(request).await?, None));
+        }
+        *response.status_mut() = self.stored.parts().status;
+        let fresh_headers = std::mem::take(response.headers_mut());
+        *response.headers_mut() = update(self.stored_headers, fresh_headers);
+        Ok((response, Some(Renewed { stored: self.stored, tags: self.tags, is_confirmed })))
+    }
+}
