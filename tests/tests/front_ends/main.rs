@@ -3,6 +3,7 @@
 mod accessors;
 mod errors;
 mod grpc;
+mod grpc_callers;
 mod grpc_deadlines;
 mod grpc_stacks;
 mod grpc_status;

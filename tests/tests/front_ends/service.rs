@@ -154,3 +154,33 @@ async fn hits_flow_while_the_inner_service_is_full() {
     let hit = poll_immediate(pricer.oneshot(Quote("tea"))).await;
     assert_eq!(hit.expect("an answer at once").unwrap().0, 1);
 }
+
+#[tokio::test]
+async fn repeated_tags_and_policies_add_up() {
+    let (cache, origin) = (local().build().unwrap(), Origin::new());
+    let layer = layer(&cache).tags(|_| ["a"]).tags(|_| ["b"]);
+    let layer = layer.policy(|_| CachePolicy::from(MINUTE).tag("c"));
+    let pricer = layer.policy(|_| CachePolicy::new().tag("d")).layer(inner(&origin));
+    for tag in ["a", "b", "c", "d"] {
+        let old = cents(&pricer, "tea").await;
+        let new = origin.bump();
+        assert_eq!(cents(&pricer, "tea").await, old);
+        cache.invalidate_tag(tag).await.unwrap();
+        assert_eq!(cents(&pricer, "tea").await, new, "{tag}");
+    }
+}
+
+#[tokio::test]
+async fn a_key_may_be_an_integer_or_borrowed_text() {
+    let (cache, origin) = (local().build().unwrap(), Origin::new());
+    let by_length = CacheLayer::new(&cache, "a", |quote: &Quote| Some(quote.0.len()));
+    let by_text = CacheLayer::with_key_ref(&cache, "b", |quote: &Quote| Some(&quote.0));
+    for (layer, name, key) in [(by_length, "a", "3"), (by_text, "b", "tea")] {
+        let pricer = layer.ttl(MINUTE).layer(inner(&origin));
+        let old = cents(&pricer, "tea").await;
+        let new = origin.bump();
+        assert_eq!((cents(&pricer, "tea").await, cents(&pricer, "teapot").await), (old, new));
+        cache.invalidate_key_in(name, key).await.unwrap();
+        assert_eq!(cents(&pricer, "tea").await, new);
+    }
+}

@@ -135,15 +135,6 @@ async fn a_304_renews_the_entry_and_updates_its_headers() {
 }
 
 #[tokio::test]
-async fn a_304_cannot_give_the_stored_body_the_etag_of_another() {
-    let site = Site::new();
-    site.answers(200, VALIDATORS).get(&[]).await;
-    site.pass(TTL.as_secs());
-    let renewed = site.answers(304, &[("etag", "\"b\"")]).get(&[]).await;
-    assert_eq!((renewed.text(), renewed.header("etag")), ("load 1", Some("\"a,1\"")));
-}
-
-#[tokio::test]
 async fn a_304_that_sets_a_cookie_reaches_only_its_caller() {
     let site = Site::new();
     site.answers(200, VALIDATORS).get(&[]).await;

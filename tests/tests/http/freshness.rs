@@ -197,3 +197,14 @@ async fn after_one_clients_429_each_waiter_asks_for_itself_within_the_origin_lim
     let bodies: std::collections::HashSet<_> = answers.iter().map(|answer| answer.text()).collect();
     assert_eq!((bodies.len(), site.origin.peak()), (3, 1));
 }
+
+#[tokio::test]
+async fn a_response_without_a_date_keeps_that_of_its_load() {
+    let (site, before) = (Site::new(), std::time::SystemTime::now() - Duration::from_secs(1));
+    let loaded = site.answers(200, &[("expires", &date(600))]).get(&[]).await;
+    let dated = httpdate::parse_http_date(loaded.header("date").unwrap()).unwrap();
+    assert!(dated.duration_since(before).unwrap().as_secs() < SLACK);
+    site.pass(200);
+    let hit = site.get(&[]).await;
+    assert_eq!((hit.label(), hit.header("date")), (HIT, loaded.header("date")));
+}

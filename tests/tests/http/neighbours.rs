@@ -7,14 +7,16 @@ use axum::extract::Request;
 use axum::response::Response;
 use axum::routing::{self, Route};
 use futures_util::future::join_all;
+use http::Version;
 use levee_testkit::within;
-use levee_tests::web::get;
+use levee_tests::web::{get, request, send};
 use tower::{Layer, Service, ServiceBuilder};
 use tower_http::compression::CompressionLayer;
 use tower_http::cors::{AllowOrigin, CorsLayer};
 use tower_http::request_id::{MakeRequestUuid, PropagateRequestIdLayer, SetRequestIdLayer};
+use tower_http::timeout::RequestBodyTimeoutLayer;
 
-use crate::site::{HIT, Site, layer, memory_cache, until};
+use crate::site::{HIT, STORED, Site, TTL, layer, memory_cache, until};
 
 const TEXT: &str = "a body that is long enough to be worth compressing, a body that is long enough";
 
@@ -88,6 +90,30 @@ async fn a_generated_request_id_goes_to_one_caller() {
         let (first, second) = (get(&app, "/", &[]).await, get(&app, "/", &[]).await);
         assert_eq!(second.label(), HIT);
         assert_ne!(Some(first.header("x-request-id").unwrap()), second.header("x-request-id"));
+    }
+}
+
+#[tokio::test]
+async fn a_body_timeout_outside_lets_a_get_hit_unless_it_has_a_body() {
+    let routes = Router::new().route("/", routing::get(async |body: String| body));
+    let timeout = RequestBodyTimeoutLayer::new(TTL);
+    let in_turn = routes.clone().layer(layer(&memory_cache())).layer(timeout.clone());
+    let together = routes.layer((timeout, layer(&memory_cache())));
+    let bypassed = "fwd=bypass; detail=request-body";
+    for (app, version, length, body, label) in [
+        (&in_turn, Version::HTTP_2, None, "", STORED),
+        (&in_turn, Version::HTTP_11, None, "", HIT),
+        (&in_turn, Version::HTTP_2, None, "query", bypassed),
+        (&together, Version::HTTP_11, None, "", STORED),
+        (&together, Version::HTTP_11, Some("0"), "", HIT),
+        (&together, Version::HTTP_11, Some("5"), "query", bypassed),
+        (&together, Version::HTTP_2, None, "query", bypassed),
+    ] {
+        let headers = length.map(|length| ("content-length", length));
+        let mut request = request("GET", "/", headers.as_slice()).map(|_| body.into());
+        *request.version_mut() = version;
+        let answer = send(app, request).await;
+        assert_eq!((answer.label(), answer.text()), (label, body), "{version:?} {length:?}");
     }
 }
 

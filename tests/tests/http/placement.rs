@@ -116,7 +116,7 @@ async fn a_load_and_a_refresh_have_path_parameters_extensions_and_the_trace() {
     };
     site.app = Router::new()
         .route("/{id}", routing::get(handler))
-        .layer(layer(&site.cache))
+        .layer(layer(&site.cache).ignore_extension::<&str>())
         .layer(Extension("tea"));
     let ask = async |trace| site.ask("GET", "/7", &[("traceparent", trace)]).await;
 

@@ -237,3 +237,22 @@ async fn request_headers_reach_neither_redis_nor_the_log() {
 fn credentials_cannot_be_ignored_as_headers() {
     Site::with(|layer| layer.ignore_header("Cookie"));
 }
+
+#[tokio::test]
+async fn a_ban_that_is_meant_for_another_proxy_holds() {
+    for (name, value, is_banned) in [
+        ("surrogate-control", "no-store", true),
+        ("surrogate-control", "content=\"ESI/1.0\" , No-Store;edge", true),
+        ("surrogate-control", "max-age=0", true),
+        ("x-accel-expires", " 0", true),
+        ("edge-control", "bypass-cache", true),
+        ("cloudflare-cdn-cache-control", "private", true),
+        ("surrogate-control", "max-age=300+600", false),
+        ("x-accel-expires", "60", false),
+        ("edge-control", "!no-store", false),
+    ] {
+        let label = if is_banned { "fwd=miss; detail=no-store" } else { STORED };
+        let answer = Site::new().answers(200, &[(name, value)]).get(&[]).await;
+        assert_eq!(answer.label(), label, "{name}: {value}");
+    }
+}

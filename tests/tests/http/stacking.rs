@@ -1,10 +1,19 @@
 //! One layer inside another.
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::Response;
+use futures_util::FutureExt;
+use futures_util::future::join;
+use levee_testkit::{Origin, within};
+use levee_tests::web::request;
+use tower::{Layer, ServiceExt, service_fn};
 use tower_levee::{Cache, HttpCacheLayer};
 
-use crate::site::{Configure, HIT, STORED, Site, TTL, layer, memory_cache};
+use crate::site::{Configure, HIT, STORED, Site, TTL, layer, memory_cache, until};
 
 const SHORT: Duration = Duration::from_secs(100);
 
@@ -133,4 +142,36 @@ async fn the_routes_statuses_hold_over_the_routers() {
     let route = site.uncached().layer(HttpCacheLayer::new(&site.cache).not_found_ttl(SHORT));
     site.app = route.layer(layer(&site.cache).statuses([http::StatusCode::OK]));
     assert!(site.answers(404, &[]).shares(("/", &[]), ("/", &[])).await);
+}
+
+#[tokio::test]
+async fn one_callers_failure_under_a_shared_outer_layer_is_not_anothers() {
+    for failure in ["status", "error", "panic"] {
+        let (cache, origin) = (memory_cache(), Origin::new());
+        let (hold, handler_origin) = (origin.hold_next(1), origin.clone());
+        let handler = service_fn(move |request: Request| {
+            let call = handler_origin.call();
+            async move {
+                call.await.unwrap();
+                let status = match request.headers()["authorization"].to_str().unwrap() {
+                    "status" => 500,
+                    "error" => return Err("no such user"),
+                    "panic" => panic!("no such user"),
+                    _ => 200,
+                };
+                Ok(Response::builder().status(status).body(Body::empty()).unwrap())
+            }
+        });
+        let inner = layer(&cache).per_caller_ref(|request| request.headers.get("authorization"));
+        let app = layer(&cache).shared().layer(inner.layer(handler));
+        let ask = |token| app.clone().oneshot(request("GET", "/", &[("authorization", token)]));
+
+        let failing = AssertUnwindSafe(ask(failure)).catch_unwind();
+        let mut both = Box::pin(join(failing, ask("bob")));
+        until(both.as_mut(), hold.reached()).await;
+        hold.release();
+        let (failed, other) = within("both are answered", both).await;
+        assert!(!matches!(failed, Ok(Ok(response)) if response.status() == 200));
+        assert_eq!(other.unwrap().status(), 200, "{failure}");
+    }
 }

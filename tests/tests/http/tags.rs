@@ -19,6 +19,17 @@ async fn tags_from_every_source_add_up() {
 }
 
 #[tokio::test]
+async fn surrogate_keys_are_tags_and_stay_in_the_response() {
+    let site = Site::new();
+    site.answers(200, &[("surrogate-key", "a  b"), ("surrogate-key", "c")]).get(&[]).await;
+    for tag in ["a", "b", "c"] {
+        assert_eq!(site.get(&[]).await.header("surrogate-key"), Some("c"));
+        site.cache.invalidate_tag(tag).await.unwrap();
+        assert_eq!(site.get(&[]).await.label(), STORED, "{tag}");
+    }
+}
+
+#[tokio::test]
 async fn cache_tag_reaches_clients_only_if_it_is_exposed() {
     let exposing = Site::with(|layer| layer.ttl(TTL).expose_cache_tags());
     for (site, expected) in [(Site::new(), None), (exposing, Some("a"))] {

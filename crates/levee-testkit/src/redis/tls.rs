@@ -18,8 +18,10 @@ pub struct Certificates {
     pub client_certificate: String,
     /// The client's private key, in PKCS #8.
     pub client_key: String,
-    server_certificate: String,
-    server_key: String,
+    /// The server's certificate.
+    pub server_certificate: String,
+    /// The server's private key, in PKCS #8.
+    pub server_key: String,
 }
 
 impl Certificates {

@@ -208,7 +208,7 @@ impl Inputs {
     pub fn ignore_header(&mut self, name: &str) {
         let name = header_name("ignore_header", name);
         let is_host = kind_of(&name) == HeaderKind::Host;
-        assert!(!is_host, "`ignore_header`: `host` changes what a request means");
+        assert!(!is_host, "`ignore_header`: `{name}` changes what a request means");
         self.headers.ignored.add("ignore_header", name.as_str(), &[]);
         self.refuse_contradictions();
     }
