@@ -21,6 +21,7 @@ mod manual {
         guide = "docs/guide.md",
         http = "docs/http.md",
         invalidation = "docs/invalidation.md",
+        keys = "docs/keys.md",
         redis = "docs/redis.md",
         settings = "docs/settings.md",
         telemetry = "docs/telemetry.md",

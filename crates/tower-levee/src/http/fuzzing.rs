@@ -133,6 +133,7 @@ pub fn response(data: &[u8]) {
     assert_eq!((again.status, &again.headers), (parts.status, &parts.headers));
     assert_eq!((&again.body.data, &again.body.trailers), (&parts.body.data, &parts.body.trailers));
     let headers = &parts.headers;
-    let request = RequestView { method: &Method::GET, headers, flags: Default::default() };
+    let request =
+        RequestView { method: &Method::GET, headers, lossy_uri: None, flags: Default::default() };
     let _ = (stored.suits(&request), stored.validators());
 }

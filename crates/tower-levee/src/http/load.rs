@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use http::header::{CONTENT_RANGE, DATE, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE};
 use http::response::Parts;
-use http::{Method, Request, Response, Uri};
+use http::{Method, Request, Response};
 use tower::ServiceExt;
 use tower_levee_core::front_end::{Audience, Load, LoadContext, Verdict};
 
@@ -17,7 +17,6 @@ use super::body::CacheBody;
 use super::entry::StoredResponse;
 use super::future::{InnerService, Output};
 use super::request::MissContext;
-use super::request::key::original_uri;
 use super::request::nesting::OuterLoad;
 use super::request::removal::remove_unkeyed;
 use super::response::draft::{Draft, LoadSummary, NotStored, not_stored, personal_failure};
@@ -42,10 +41,6 @@ impl<S, B> HttpLoad<S, B> {
 
     pub fn miss(&self) -> &Arc<MissContext> {
         &self.miss
-    }
-
-    pub fn sent_uri(&self) -> &Uri {
-        original_uri(&self.call.1)
     }
 
     /// The inner service, and the request as the client sent it.

@@ -113,8 +113,11 @@ impl Pipeline {
             names_caller = key::write_partition(&mut key, &parts, config);
             request = Request::from_parts(parts, body);
         }
-        let write_rest = |named| key::write_request(&mut key, &request, named, body, config);
-        let mut flags = match names_caller.and_then(write_rest) {
+        let written = match names_caller {
+            Ok(names_caller) => key::write_request(&mut key, &request, names_caller, body, config),
+            Err(reason) => Err(reason),
+        };
+        let mut flags = match written {
             Ok(flags) => flags,
             Err(reason) => return this.bypass(inner.clone(), request, reason),
         };
@@ -135,16 +138,17 @@ impl Pipeline {
         }
 
         let url_key_len = key.as_bytes().len();
-        let view = RequestView { method: request.method(), headers: request.headers(), flags };
+        let view = RequestView {
+            method: request.method(),
+            headers: request.headers(),
+            lossy_uri: flags.loses_parameters.then(|| key::original_uri(&request)),
+            flags,
+        };
         let mut refresh_claim = None;
         let hit = this.look_in_memory(&mut key, &view, &mut refresh_claim);
 
         let lookup = Lookup { key: &key.as_bytes()[..url_key_len], flags, grpc_policy };
-        let Some(mut response) = hit else { return this.miss(inner, request, lookup) };
-        if flags.loses_parameters {
-            let sent = key::original_uri(&request);
-            redirect::restore_parameters(&mut response, sent, request.headers(), &config.inputs);
-        }
+        let Some(response) = hit else { return this.miss(inner, request, lookup) };
         if let Some(claim) = refresh_claim {
             this.front.refresh(claim, this.new_load(inner.clone(), request, lookup));
         }
@@ -209,10 +213,12 @@ impl Pipeline {
     ) -> HttpLoad<S, B> {
         let layer = self.front.context();
         key::log_unlisted_headers(request.headers(), &self.config.inputs, lookup.flags, layer);
+        let uri = key::original_uri(&request);
         let miss = MissContext {
             config: self.config.clone(),
             layer: layer.clone(),
-            key: Key::new(lookup.key, Tag::path(key::original_uri(&request).path())),
+            key: Key::new(lookup.key, Tag::path(uri.path())),
+            lossy_uri: lookup.flags.loses_parameters.then(|| uri.clone()),
             flags: lookup.flags,
             method: request.method().clone(),
             headers: std::mem::take(request.headers_mut()),
@@ -237,7 +243,6 @@ impl Pipeline {
             (_, true) => FetchMode::Alone,
             _ => FetchMode::Shared,
         };
-        let sent = miss.flags.loses_parameters.then(|| load.sent_uri().clone());
         let mut key = miss.key.clone();
         let mut key_bytes = KeyBuf::from(key.as_bytes());
         let mut walk = VariantWalk::new(&mut key_bytes, &miss.headers);
@@ -257,9 +262,7 @@ impl Pipeline {
                 }
             }
         };
-        if let Some(sent) = sent {
-            redirect::restore_parameters(&mut response, &sent, &miss.headers, &miss.config.inputs);
-        }
+        redirect::restore_parameters(&mut response, &miss.as_ref().into(), &miss.config.inputs);
         Ok(response)
     }
 

@@ -127,7 +127,8 @@ fn put_fields<'a>(
 
 fn take_fields(payload: &Bytes, rest: &mut &[u8]) -> Option<HeaderMap> {
     let count = rest.try_get_u32_le().ok()? as usize;
-    let mut fields = HeaderMap::try_with_capacity(count).ok()?;
+    // With room for one more, a clone need not rehash when a server adds `Content-Length`.
+    let mut fields = HeaderMap::try_with_capacity(count + usize::from(count > 0)).ok()?;
     for _ in 0..count {
         let is_sensitive = rest.try_get_u8().ok()? != 0;
         let mut take_bytes = || {

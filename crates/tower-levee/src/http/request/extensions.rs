@@ -59,7 +59,7 @@ fn check_names(
             // Under a nested router of another version of axum the whole path is out of reach, and
             // two routes would share a key. None of those options makes up for that.
             NESTED_PATH => std::mem::take(&mut may_be_our_nest) && is_nested(extensions),
-            _ => is_declared || is_harmless(name) || (flags.has_original_uri && is_route(name)),
+            _ => is_declared || (flags.has_original_uri && is_route(name)) || is_harmless(name),
         };
         if !is_known && !config.ignored_extensions.iter().any(|ignored| ignored == name) {
             is_allowed = false;

@@ -144,8 +144,10 @@ impl Inputs {
     /// Whether there is an allow-list, or a list of cookies that bypass.
     #[inline]
     pub fn has_lists(&self) -> bool {
-        let lists = [&self.headers, &self.cookies, &self.parameters];
-        lists.iter().any(|lists| lists.keyed.is_some()) || !self.bypass_cookies.is_empty()
+        self.headers.keyed.is_some()
+            || self.cookies.keyed.is_some()
+            || self.parameters.keyed.is_some()
+            || !self.bypass_cookies.is_empty()
     }
 
     /// Whether all loads under one key see this header alike, so that `Vary` need not compare it.

@@ -164,7 +164,7 @@ pub(crate) fn write_request<B>(
     Ok(flags)
 }
 
-#[inline]
+#[inline(always)]
 fn write_target<B>(
     key: &mut KeyBuf,
     request: &Request<B>,

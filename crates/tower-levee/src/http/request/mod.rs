@@ -44,6 +44,8 @@ pub(crate) struct RequestFlags {
 pub(crate) struct RequestView<'a> {
     pub method: &'a Method,
     pub headers: &'a HeaderMap,
+    /// The URI that the client sent, if it has parameters that a load would not see.
+    pub lossy_uri: Option<&'a Uri>,
     pub flags: RequestFlags,
 }
 
@@ -56,6 +58,8 @@ pub(crate) struct MissContext {
     pub method: Method,
     /// The headers as the client sent them.
     pub headers: HeaderMap,
+    /// See [`RequestView::lossy_uri`].
+    pub lossy_uri: Option<Uri>,
     pub grpc_policy: Option<Arc<CachePolicy>>,
     /// The request is part of an outer layer's load that has an origin slot.
     pub has_outer_slot: bool,
@@ -69,6 +73,7 @@ pub(crate) fn url_of(uri: &Uri, headers: &HeaderMap) -> Option<Url> {
 
 impl<'a> From<&'a MissContext> for RequestView<'a> {
     fn from(miss: &'a MissContext) -> Self {
-        Self { method: &miss.method, headers: &miss.headers, flags: miss.flags }
+        let MissContext { method, headers, lossy_uri, flags, .. } = miss;
+        Self { method, headers, lossy_uri: lossy_uri.as_ref(), flags: *flags }
     }
 }

@@ -9,19 +9,18 @@ use url::Url;
 
 use crate::http::request::inputs::{Inputs, parameter_name};
 use crate::http::request::removal::{lost_parameters, without_lost_parameters};
-use crate::http::request::url_of;
+use crate::http::request::{RequestView, url_of};
 
-/// `sent` and `headers` are those of the visitor's own request.
 #[inline]
 pub(crate) fn restore_parameters<B>(
     response: &mut Response<B>,
-    sent: &Uri,
-    headers: &HeaderMap,
+    request: &RequestView<'_>,
     inputs: &Inputs,
 ) {
-    if response.status().is_redirection()
+    if let Some(sent) = request.lossy_uri
+        && response.status().is_redirection()
         && let Some(location) = response.headers_mut().get_mut(LOCATION)
-        && let Some(restored) = with_parameters(location, sent, headers, inputs)
+        && let Some(restored) = with_parameters(location, sent, request.headers, inputs)
     {
         *location = restored;
     }

@@ -8,6 +8,7 @@ use tower_levee_core::front_end::{Hit, MemoryEntry, Refusal, Source};
 
 use super::Marker;
 use super::narrow::narrow;
+use super::redirect::restore_parameters;
 use crate::http::body::{CacheBody, FullBody};
 use crate::http::config::Config;
 use crate::http::entry::{StoredResponse, statics};
@@ -32,6 +33,7 @@ pub(crate) fn from_memory(
         relabel(response.headers_mut(), status);
     }
     fit_to_request(&mut response, stored, request);
+    restore_parameters(&mut response, request, &config.inputs);
     Marker::extension_only(config, status).apply(&mut response);
     response
 }
@@ -156,7 +158,8 @@ impl ThreadCopy {
             copy.set_sensitive(value.is_sensitive());
             (HeaderName::from_bytes(name.as_ref()).unwrap_or_else(|_| name.clone()), copy)
         };
-        let headers = stored.parts().headers.iter().map(copy_field).collect();
+        let mut headers = HeaderMap::with_capacity(stored.parts().headers.capacity());
+        headers.extend(stored.parts().headers.iter().map(copy_field));
         // This shares the body's bytes, under a reference count of its own.
         let data = Bytes::from_owner(stored.parts().body.data.clone());
         Self { headers, age: 0, body: FullBody { data, ..stored.parts().body.clone() } }
