@@ -48,6 +48,9 @@ async fn invalidate(State(cache): State<Cache>, Query(target): Query<Target>) ->
     };
     match result {
         Ok(()) => StatusCode::NO_CONTENT.into_response(),
+        Err(error) if error.is_bad_argument() => {
+            (StatusCode::BAD_REQUEST, format!("{error}\n")).into_response()
+        }
         Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")).into_response(),
     }
 }

@@ -9,6 +9,7 @@ use crate::telemetry::Telemetry;
 #[derive(Clone)]
 pub(crate) struct Config {
     pub namespace: String,
+    pub release: Option<String>,
     pub has_redis: bool,
     pub memory_capacity: u64,
     pub max_entry_size: usize,
@@ -48,6 +49,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             namespace: String::new(),
+            release: None,
             has_redis: false,
             memory_capacity: 64 << 20,
             max_entry_size: 2 << 20,

@@ -25,6 +25,7 @@ fn described(builder: tower_levee::CacheBuilder, clock: &tower_levee::Clock) -> 
 fn each_field_feeds_the_builder_method_of_its_name() {
     let (ms, clock) = (Duration::from_millis, tower_levee::Clock::new());
     let expected = Cache::builder("shop")
+        .release("3f2a1c")
         .redis(PASSWORD_URL)
         .redis_timeout(ms(100))
         .heartbeat(ms(2000))
@@ -38,6 +39,7 @@ fn each_field_feeds_the_builder_method_of_its_name() {
         .origin_wait(ms(0));
     let fields = [
         ("namespace", r#""shop""#),
+        ("release", r#"" 3f2a1c ""#),
         ("redis", &format!("{PASSWORD_URL:?}")),
         ("redis_timeout", r#""100ms""#),
         ("heartbeat", r#"" 2 seconds ""#),

@@ -14,6 +14,7 @@ mod placement;
 mod post;
 mod privacy;
 mod ranges;
+mod releases;
 mod revalidation;
 mod secrets;
 mod site;

@@ -60,7 +60,7 @@ async fn a_304_about_another_response_is_followed_by_a_full_load() {
         (&[modified], &[("last-modified", EARLIER)]),
         (&[("last-modified", EARLIER)], &[modified]),
         (&[etag, modified], &[etag, ("last-modified", EARLIER)]),
-        (&[etag], &[etag, ("date", MODIFIED)]),
+        (&[etag, ("date", MODIFIED)], &[etag, ("date", EARLIER)]),
     ];
     for (before, after) in cases {
         let (site, file) = serving(before).await;

@@ -11,7 +11,7 @@ async fn tags_from_every_source_add_up() {
         [("cache-tag", " a ,, b c"), ("cache-tag", "thé"), ("cache-groups", "\"d,e\", f")];
     site.answers(200, &headers).declares(CachePolicy::new().tag("declared")).get(&[]).await;
     for tag in ["a", "b c", "thé", "d,e", "f", "declared", "at /"] {
-        site.cache.invalidate_tags(["A", "b", "d", "/"]).await.unwrap();
+        site.cache.invalidate_tags(["A", "bc", "de", "/a"]).await.unwrap();
         assert_eq!(site.get(&[]).await.label(), HIT);
         site.cache.invalidate_tag(tag).await.unwrap();
         assert_eq!(site.get(&[]).await.label(), STORED, "{tag}");
@@ -73,4 +73,69 @@ async fn a_path_covers_every_host_query_and_spelling_but_no_longer_path() {
         assert!(!site.has(uri).await, "{uri}");
     }
     assert!(site.has("/caf%C3%A9/menu").await);
+}
+
+#[tokio::test]
+async fn commas_and_spaces_separate_tags_when_they_are_stored_and_purged() {
+    for (stored, purged) in [
+        ("a b", "a"),
+        ("a b", "a b"),
+        ("a\tb  c", "c a"),
+        ("city:Paris,TX", "city:Paris,TX"),
+        ("city:Paris, TX", "TX"),
+        ("b", "a,b"),
+    ] {
+        let [by_header, by_policy] = [Site::new(), Site::new()];
+        by_header.answers(200, &[("cache-tag", stored)]);
+        by_policy.declares(CachePolicy::new().tag(stored));
+        for site in [by_header, by_policy] {
+            assert_eq!(site.get(&[]).await.label(), STORED);
+            site.cache.invalidate_tag(purged).await.unwrap();
+            assert!(!site.has("/").await, "{stored:?} {purged:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_spelling_of_a_path_purges_every_other() {
+    let spellings =
+        ["/about", "/about/", "//about", "/a/../about/.", "https://shop.test/about/?a=/b"];
+    for (purged, is_write) in spellings.into_iter().flat_map(|path| [(path, false), (path, true)]) {
+        let site = Site::new();
+        for uri in spellings.into_iter().chain(["/about/us", "/"]) {
+            assert_eq!(site.ask("GET", uri, &[]).await.label(), STORED);
+        }
+        if is_write {
+            site.ask("PUT", purged, &[]).await;
+        } else {
+            site.cache.invalidate_path(purged).await.unwrap();
+        }
+        for uri in spellings {
+            assert!(!site.has(uri).await, "{purged} leaves {uri}");
+        }
+        assert!(site.has("/about/us").await && site.has("/").await);
+    }
+}
+
+#[tokio::test]
+async fn an_argument_that_cannot_match_is_an_error_that_names_the_cause() {
+    let site = Site::new();
+    let cache = &site.cache;
+    site.ask("GET", "/ab*", &[]).await;
+    for (result, cause) in [
+        (cache.invalidate_path("about").await, "must begin with `/`"),
+        (cache.invalidate_path("shop.test/about").await, "must begin with `/`"),
+        (cache.invalidate_path("").await, "must begin with `/`"),
+        (cache.invalidate_path("/ab*").await, "is a pattern"),
+        (cache.invalidate_path("/{page}").await, "is a pattern"),
+        (cache.invalidate_path("/users/:id").await, "is a pattern"),
+        (cache.invalidate_tag(" ").await, "is empty"),
+        (cache.expire_tag("").await, "is empty"),
+        (cache.invalidate_tags(["a", &"x".repeat(MAX_TAG_LEN + 1)]).await, "longer than 256"),
+    ] {
+        let error = result.expect_err(cause);
+        assert!(error.is_bad_argument() && error.to_string().contains(cause), "{error}");
+    }
+    assert!(!site.has("/ab*").await, "the text itself is purged all the same");
+    cache.invalidate_path("/ab%2A").await.unwrap();
 }

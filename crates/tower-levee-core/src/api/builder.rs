@@ -32,6 +32,13 @@ impl CacheBuilder {
         Self { config, max_entry_size: None, url: None, fred: None, tls: None }
     }
 
+    /// Names the build of the program, such as its commit. Each release has entries of its own, so
+    /// a deploy does not serve the last build's pages. Invalidations reach them all. None.
+    pub fn release(mut self, release: impl Into<String>) -> Self {
+        self.config.release = Some(release.into().trim().to_owned());
+        self
+    }
+
     /// The Redis behind the memory tier. Without one the cache is memory only.
     ///
     /// - `redis://user:password@host:6379/0`
@@ -192,6 +199,8 @@ fn check(config: &Config) -> Result<(), BuildError> {
     let namespace_is_plain =
         (1..=64).contains(&config.namespace.len()) && config.namespace.bytes().all(is_plain);
     require(namespace_is_plain, "namespace", "must be 1 to 64 letters, digits or `_ - . :`")?;
+    let has_name = config.release.as_ref().is_none_or(|release| !release.is_empty());
+    require(has_name, "release", "must not be empty")?;
 
     let is_enough = config.memory_capacity >= LEAST_MEMORY;
     require(is_enough, "memory_capacity", "must be at least 16 KiB; it is in bytes")?;
@@ -226,6 +235,7 @@ impl fmt::Debug for CacheBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CacheBuilder")
             .field("namespace", &self.config.namespace)
+            .field("release", &self.config.release)
             .field("has_redis", &(self.url.is_some() || self.fred.is_some()))
             .finish_non_exhaustive()
     }

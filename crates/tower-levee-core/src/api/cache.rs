@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::target::Target;
 use super::typed::{self, Lookup, ValueName};
 use super::{CacheBuilder, CachePolicy, Cached, InvalidateError, LoadError, SetError, TypedCache};
 use crate::instance::{self, Instance, Parts};
@@ -187,7 +188,7 @@ impl Cache {
         TypedCache::new(self, VALUES)
     }
 
-    /// Invalidates every entry with this tag, in the whole fleet.
+    /// Invalidates every entry with this tag, in the whole fleet. Commas and spaces separate tags.
     ///
     /// Once this returns `Ok`, no instance that is connected to Redis serves what was loaded before
     /// the call. One that has lost Redis follows within its memory TTL, apart from answers marked
@@ -198,7 +199,7 @@ impl Cache {
     ///
     /// If Redis cannot be reached, the invalidation holds on this instance and is queued. It is
     /// sent before this instance reads Redis again. If an instance has not acknowledged it after
-    /// 5 s, the error says so.
+    /// 5 s, the error says so. A tag that is empty or too long is an error too.
     pub async fn invalidate_tag(&self, tag: impl AsRef<str>) -> Result<(), InvalidateError> {
         self.invalidate_tags([tag]).await
     }
@@ -208,7 +209,7 @@ impl Cache {
         &self,
         tags: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), InvalidateError> {
-        self.purge(named(tags), PurgeKind::Remove).await
+        self.purge_target(Target::tags(tags), PurgeKind::Remove).await
     }
 
     /// A soft purge: ends the freshness of every entry with this tag, and starts its stale windows.
@@ -225,14 +226,20 @@ impl Cache {
         &self,
         tags: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), InvalidateError> {
-        self.purge(named(tags), PurgeKind::Expire(self.parts().config.clock.now())).await
+        self.purge_target(Target::tags(tags), PurgeKind::Expire(self.parts().config.clock.now()))
+            .await
     }
 
     /// Like [`invalidate_tag`](Self::invalidate_tag), for every host, query and variant of an HTTP
-    /// path, or every call of a gRPC method. Percent-encoding does not matter. A path is not a
-    /// prefix: `/products` leaves `/products/1` alone.
+    /// path, or every call of a gRPC method. Percent-encoding and a final slash do not matter, and
+    /// a whole URL stands for its path. A path is not a prefix: `/products` leaves `/products/1`
+    /// alone.
+    ///
+    /// # Errors
+    ///
+    /// Also if `path` does not begin with `/`, or is a pattern such as `/products/*` or `/{id}`.
     pub async fn invalidate_path(&self, path: impl AsRef<str>) -> Result<(), InvalidateError> {
-        self.purge(vec![Tag::path(path.as_ref())], PurgeKind::Remove).await
+        self.purge_target(Target::path(path.as_ref()), PurgeKind::Remove).await
     }
 
     /// Like [`invalidate_tag`](Self::invalidate_tag), for the values of every type that
@@ -262,6 +269,10 @@ impl Cache {
     #[must_use]
     pub fn without_waiting(&self) -> Self {
         Self { wants_acks: false, ..self.clone() }
+    }
+
+    async fn purge_target(&self, target: Target, kind: PurgeKind) -> Result<(), InvalidateError> {
+        target.validity.and(self.purge(target.tags, kind).await)
     }
 
     pub(crate) fn purge(
@@ -315,10 +326,6 @@ impl Cache {
     pub fn publish_metrics(&self) {
         instance::publish_metrics(self.parts());
     }
-}
-
-fn named(tags: impl IntoIterator<Item: AsRef<str>>) -> Vec<Tag> {
-    tags.into_iter().map(|tag| Tag::named(tag.as_ref())).collect()
 }
 
 impl fmt::Debug for Cache {

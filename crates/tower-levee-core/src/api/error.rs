@@ -31,7 +31,7 @@ impl fmt::Display for BuildError {
 
 impl Error for BuildError {}
 
-/// An invalidation that holds on this instance, but is not known to hold on all.
+/// An invalidation that is not known to hold on every instance, or whose argument is at fault.
 #[derive(Clone, Debug)]
 pub struct InvalidateError(Kind);
 
@@ -40,12 +40,22 @@ enum Kind {
     Queued,
     ShutDown,
     Unacknowledged,
+    BadArgument(&'static str),
 }
 
 impl InvalidateError {
     pub(crate) const QUEUED: Self = Self(Kind::Queued);
     pub(crate) const SHUT_DOWN: Self = Self(Kind::ShutDown);
     pub(crate) const UNACKNOWLEDGED: Self = Self(Kind::Unacknowledged);
+
+    pub(crate) fn bad_argument(problem: &'static str) -> Self {
+        Self(Kind::BadArgument(problem))
+    }
+
+    /// Whether the tag or path cannot match what was meant, so that trying again is of no use.
+    pub fn is_bad_argument(&self) -> bool {
+        matches!(self.0, Kind::BadArgument(_))
+    }
 
     /// Whether Redis could not be reached, and this instance will send it when Redis is back.
     pub fn is_queued(&self) -> bool {
@@ -65,6 +75,7 @@ impl fmt::Display for InvalidateError {
             Kind::Queued => "Redis is unreachable: the invalidation holds on this instance and is queued for the fleet",
             Kind::ShutDown => "the cache was shut down before the invalidation reached Redis",
             Kind::Unacknowledged => "Redis has the invalidation, but not every instance acknowledged it within 5 s",
+            Kind::BadArgument(problem) => problem,
         })
     }
 }

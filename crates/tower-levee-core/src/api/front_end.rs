@@ -84,6 +84,10 @@ impl FrontEnd {
     }
 
     pub(crate) fn pipeline(&self, key: Key) -> Pipeline {
+        let key = match &self.context.config.release {
+            Some(release) => key.in_release(release),
+            None => key,
+        };
         let meter = self.context.meter.clone();
         Pipeline::new(self.cache.parts().clone(), key, self.decode.clone(), meter)
     }

@@ -7,6 +7,7 @@ pub mod front_end;
 mod policy;
 #[cfg(feature = "settings")]
 mod settings;
+mod target;
 mod typed;
 
 pub use self::builder::CacheBuilder;

@@ -67,6 +67,7 @@ macro_rules! fields {
 }
 
 fields! {
+    release: text,
     redis: text,
     redis_timeout: duration,
     heartbeat: duration,

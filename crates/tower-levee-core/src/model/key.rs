@@ -105,8 +105,22 @@ const TRAILER: usize = size_of::<Digest>() + size_of::<Tag>();
 impl Key {
     /// `bytes` come from a [`KeyBuf`]. `subject` is the tag of the path or user's key.
     pub fn new(bytes: &[u8], subject: Tag) -> Self {
+        Self::with_digest(bytes, &Sha256::digest(bytes), subject)
+    }
+
+    /// The same key under the name that it has in Redis for one release. Its bytes stay as they
+    /// are, because memory belongs to one release anyway.
+    pub(crate) fn in_release(&self, release: &str) -> Self {
+        // No key begins with this mark.
+        let mut prefix = KeyBuf::from(&[0][..]);
+        prefix.field(release.as_bytes());
+        let digest = Sha256::new().chain_update(prefix.as_bytes()).chain_update(self.as_bytes());
+        Self::with_digest(self.as_bytes(), &digest.finalize(), self.subject())
+    }
+
+    fn with_digest(bytes: &[u8], digest: &[u8], subject: Tag) -> Self {
         let mut all = KeyBuf::from(bytes);
-        all.append(&Sha256::digest(bytes));
+        all.append(digest);
         all.append(&subject.0);
         Self(all.as_bytes().into())
     }

@@ -1,4 +1,11 @@
 //! Everything that can be invalidated is a tag: a user's tag, a path, a key, the namespace.
+//!
+//! Storing and purging turn a text into the same tags: that of its exact form, and those of its
+//! normal forms. So a purge errs towards more. The exact form is all that the first release knows,
+//! and through it purges reach that release's entries, and its purges reach these.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
@@ -7,7 +14,10 @@ use smallvec::SmallVec;
 /// The most tags that an entry can have. One with more is served but not stored.
 pub const MAX_TAGS: usize = 128;
 
-/// The longest tag, in bytes. An entry with a longer one is served but not stored.
+/// The most that it can have once their words and its normal path are counted too.
+pub(crate) const MAX_TAGS_WITH_FORMS: usize = MAX_TAGS + 40;
+
+/// The longest word in a tag, in bytes. An entry with a longer one is served but not stored.
 pub const MAX_TAG_LEN: usize = 256;
 
 /// The digest of a tag. Users' text reaches neither Redis keys nor the bus.
@@ -18,16 +28,46 @@ impl Tag {
     /// Every entry has this tag.
     pub const NAMESPACE: Self = Self([0; 16]);
 
-    /// A user's tag. Spaces around it do not count.
+    /// The tag of exactly this name. Spaces around it do not count.
     pub fn named(name: &str) -> Self {
         Self::digest(b't', name.trim().as_bytes())
     }
 
-    /// The tag of every entry under a path, however that is percent-encoded. A query or fragment
-    /// is ignored.
+    /// The tags that a user's text stands for: all of it, each part between commas, and each word.
+    pub fn all_named(text: &str) -> Vec<Self> {
+        let forms = [text].into_iter().chain(text.split(',')).chain(words(text));
+        let forms: BTreeSet<_> = forms.map(str::trim).filter(|form| !form.is_empty()).collect();
+        forms.into_iter().map(Self::named).collect()
+    }
+
+    /// Whether an entry with this text among its tags can be stored.
+    pub(crate) fn fits(text: &str) -> bool {
+        words(text).all(|word| word.len() <= MAX_TAG_LEN)
+    }
+
+    /// The tag of exactly this path, however it is percent-encoded. A query or fragment is ignored.
     pub fn path(path: &str) -> Self {
-        let path = path.split(['?', '#']).next().unwrap_or_default().trim();
-        Self::digest(b'p', &std::borrow::Cow::from(percent_decode_str(path)))
+        Self::digest(b'p', &decoded(path))
+    }
+
+    /// The tag of a path without its final slash, its repeated slashes and its dot segments.
+    pub fn normal_path(path: &str) -> Self {
+        let (path, mut segments) = (decoded(path), Vec::new());
+        for segment in path.split(|&byte| byte == b'/') {
+            match segment {
+                b"" | b"." => {}
+                b".." => _ = segments.pop(),
+                _ => segments.push(segment),
+            }
+        }
+        Self::digest(b'p', &[b"/", &segments.join(&b'/')[..]].concat())
+    }
+
+    /// The tags that a purge of `path` ends.
+    pub fn all_of_path(path: &str) -> Vec<Self> {
+        let mut tags = vec![Self::path(path), Self::normal_path(path)];
+        tags.dedup();
+        tags
     }
 
     /// The tag of a user's key among the typed values called `name`.
@@ -43,17 +83,14 @@ impl Tag {
         names: impl IntoIterator<Item = &'a str>,
         known: &[Self],
     ) -> Option<Vec<Self>> {
-        let mut tags = known.to_vec();
-        for name in names.into_iter().map(str::trim).filter(|name| !name.is_empty()) {
-            let tag = (name.len() <= MAX_TAG_LEN).then(|| Self::named(name))?;
-            if !tags.contains(&tag) {
-                tags.push(tag);
-            }
-            if tags.len() > MAX_TAGS {
-                return None;
-            }
+        let names: BTreeSet<_> =
+            names.into_iter().map(str::trim).filter(|name| !name.is_empty()).collect();
+        if names.len() > MAX_TAGS || !names.iter().all(|name| Self::fits(name)) {
+            return None;
         }
-        Some(tags)
+        let forms = names.into_iter().flat_map(Self::all_named);
+        let tags: BTreeSet<_> = forms.chain(known.iter().copied()).collect();
+        (tags.len() <= MAX_TAGS_WITH_FORMS).then(|| tags.into_iter().collect())
     }
 
     /// A short form, for tables in which a collision costs only a miss.
@@ -66,6 +103,19 @@ impl Tag {
         let digest = Sha256::new().chain_update([kind]).chain_update(text).finalize();
         Self(std::array::from_fn(|i| digest[i]))
     }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').flat_map(str::split_whitespace)
+}
+
+/// A path as it is spelled, without any query or fragment.
+pub(crate) fn bare_path(path: &str) -> &str {
+    path.split(['?', '#']).next().unwrap_or_default().trim()
+}
+
+fn decoded(path: &str) -> Cow<'_, [u8]> {
+    percent_decode_str(bare_path(path)).into()
 }
 
 /// The random value that Redis holds for a tag until the tag is purged.
@@ -87,6 +137,16 @@ mod tests {
     }
 
     #[test]
+    fn a_text_keeps_the_tag_that_the_first_release_gave_it() {
+        for name in ["a b", "city:Paris,TX"] {
+            assert!(Tag::all_named(name).contains(&Tag::digest(b't', name.as_bytes())));
+        }
+        let exact_and_normal = ["/about/", "/about"].map(|path| Tag::digest(b'p', path.as_bytes()));
+        assert_eq!(Tag::all_of_path("/about/"), exact_and_normal);
+        assert_eq!(Tag::all_of_path("/"), [Tag::digest(b'p', b"/")]);
+    }
+
+    #[test]
     fn kinds_of_tag_never_meet() {
         assert_ne!(Tag::path("/a"), Tag::named("/a"));
         assert_ne!(Tag::key("", "/a"), Tag::named("/a"));
@@ -99,5 +159,7 @@ mod tests {
         assert_eq!(Tag::collect(within.chain([" 0 ", ""]), &[]).unwrap().len(), MAX_TAGS);
         assert_eq!(Tag::collect(names.iter().map(String::as_str), &[]), None);
         assert_eq!(Tag::collect([&*"x".repeat(MAX_TAG_LEN + 1)], &[]), None);
+        assert_eq!(Tag::collect([&*names.join(" ")], &[]).unwrap().len(), names.len() + 1);
+        assert_eq!(Tag::collect([&*names.join(" "), &*names.join("a ")], &[]), None);
     }
 }

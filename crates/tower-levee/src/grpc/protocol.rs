@@ -31,10 +31,6 @@ impl Protocol for Grpc {
         }
     }
 
-    fn has_dates(&self) -> bool {
-        false
-    }
-
     /// The service enforces each caller's deadline by itself.
     fn prepare_shared_load(&self, request: &mut HeaderMap) {
         request.remove(TIMEOUT);

@@ -218,6 +218,7 @@ impl Pipeline {
             config: self.config.clone(),
             layer: layer.clone(),
             key: Key::new(lookup.key, Tag::path(uri.path())),
+            normal_path: Tag::normal_path(uri.path()),
             lossy_uri: lookup.flags.loses_parameters.then(|| uri.clone()),
             flags: lookup.flags,
             method: request.method().clone(),

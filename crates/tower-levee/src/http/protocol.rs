@@ -24,11 +24,6 @@ pub(crate) trait Protocol: Send + Sync {
         Outcome::Ok
     }
 
-    /// Whether its clients read `Date`.
-    fn has_dates(&self) -> bool {
-        true
-    }
-
     /// Removes what concerns only its own caller from a request whose load serves others too.
     fn prepare_shared_load(&self, _request: &mut HeaderMap) {}
 

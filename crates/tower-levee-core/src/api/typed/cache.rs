@@ -65,15 +65,17 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         Self { version, ..self }
     }
 
-    /// Makes a miss of each value from Redis for which `validate` is false.
+    /// Makes a miss of each value from Redis for which `validate` is false. If this is called
+    /// again, every function must be true.
     #[must_use]
     pub fn validate(self, validate: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+        let earlier = self.validate;
         Self::from_parts(
             self.front_end.cache(),
             self.name,
             self.version,
             self.codec,
-            Arc::new(validate),
+            Arc::new(move |value| earlier(value) && validate(value)),
         )
     }
 

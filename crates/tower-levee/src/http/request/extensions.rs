@@ -10,9 +10,10 @@ use std::any::type_name;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt::{self, Write};
+use std::net::SocketAddr;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use axum::extract::{MatchedPath, NestedPath, OriginalUri};
+use axum::extract::{ConnectInfo, MatchedPath, NestedPath, OriginalUri};
 use http::Extensions;
 use tower_levee_core::Cache;
 
@@ -29,15 +30,26 @@ pub(crate) fn allow_caching(
     config: &Config,
     unknown: &UnknownTypes,
 ) -> bool {
-    let has_only_route = || {
-        // With the matched path, axum's router always adds the path's parameters.
-        extensions.get::<MatchedPath>().is_some()
-            && flags.has_original_uri
-            && extensions.len() == 3 + usize::from(extensions.len() > 3 && is_nested(extensions))
-    };
-    extensions.is_empty() || has_only_route() || check_names(extensions, flags, config, unknown)
+    extensions.is_empty()
+        || (flags.has_original_uri && are_all_from_axum(extensions))
+        || check_names(extensions, flags, config, unknown)
 }
 
+/// Recognises what axum alone adds by its types, which is much quicker than reading names.
+#[inline]
+fn are_all_from_axum(extensions: &Extensions) -> bool {
+    // With the matched path, the router always adds the original URI and the path's parameters.
+    let others = extensions.get::<MatchedPath>().and(extensions.len().checked_sub(3));
+    let has_address = || extensions.get::<ConnectInfo<SocketAddr>>().is_some();
+    match others {
+        Some(0) => true,
+        Some(1) => has_address() || is_nested(extensions),
+        Some(2) => has_address() && is_nested(extensions),
+        _ => false,
+    }
+}
+
+#[inline]
 fn is_nested(extensions: &Extensions) -> bool {
     extensions.get::<NestedPath>().is_some()
 }

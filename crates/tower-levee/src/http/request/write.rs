@@ -51,7 +51,7 @@ impl<'a> PendingWrite<'a> {
             return;
         }
         let mut tags = tags::of_write(self.url.as_ref(), headers);
-        tags.push(Tag::path(&self.path));
+        tags.extend(Tag::all_of_path(&self.path));
         // The write has succeeded either way, and an invalidation that fails is queued.
         if let Err(error) = self.front.invalidate(tags).await {
             tracing::debug!(%error, path = self.path, "a write's invalidation has not reached the fleet");
@@ -62,7 +62,7 @@ impl<'a> PendingWrite<'a> {
 impl Drop for PendingWrite<'_> {
     fn drop(&mut self) {
         if !self.is_answered && !self.read_mark.0.load(Relaxed) {
-            drop(self.front.invalidate(vec![Tag::path(&self.path)]));
+            drop(self.front.invalidate(Tag::all_of_path(&self.path)));
         }
     }
 }

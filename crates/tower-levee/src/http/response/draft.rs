@@ -4,7 +4,9 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use http::header::{AGE, CONNECTION, CONTENT_TYPE, DATE, ETAG, SET_COOKIE};
+use http::header::{
+    AGE, CACHE_CONTROL, CONNECTION, CONTENT_TYPE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE,
+};
 use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use sha2::{Digest, Sha256};
@@ -70,7 +72,8 @@ pub(crate) struct Draft {
 impl Draft {
     pub fn new(response: &Parts, load: LoadSummary<'_>) -> Result<Self, NotStored> {
         let Parts { status, ref headers, .. } = *response;
-        let MissContext { config, layer, headers: request, flags, .. } = load.miss;
+        let MissContext { config, layer, key, normal_path, headers: request, flags, .. } =
+            load.miss;
         let outcome = config.protocol.judge_head(status, headers);
         // When the origin is struggling, the old entry, the queue and the origin limit must stay.
         let is_failure = matches!(status.as_u16(), 408 | 429 | 500..) || outcome == Outcome::Failed;
@@ -120,8 +123,11 @@ impl Draft {
             Some(freshness) if may_store(&freshness.lifetime) => {
                 let listed = tags::of_response(headers).ok_or_else(|| refuse(Reason::Tags))?;
                 let names = listed.iter().chain(&declared.tags).chain(&defaults.tags);
-                let old_tags = load.renewed.map_or(&[][..], |renewed| renewed.tags);
-                let tags = Tag::collect(names.map(String::as_str), old_tags);
+                let mut known = load.renewed.map_or(Vec::new(), |renewed| renewed.tags.to_vec());
+                if *normal_path != key.subject() {
+                    known.push(*normal_path);
+                }
+                let tags = Tag::collect(names.map(String::as_str), &known);
                 Some((freshness.lifetime, tags.ok_or_else(|| refuse(Reason::Tags))?))
             }
             _ if status == StatusCode::TOO_MANY_REQUESTS => return Err(refuse(Reason::Failed)),
@@ -151,8 +157,11 @@ impl Draft {
 
     /// Gives the response the `Date` of its load, if it has none. Otherwise the server would date
     /// each hit anew, and a client would take `Age` off a life that has already shrunk by it.
+    ///
+    /// One that gives clients nothing to reckon a life from gets none, since each header slows hits.
     pub fn add_date(&mut self, now: SystemTime) -> Option<HeaderValue> {
-        if !self.config.protocol.has_dates() || self.parts.headers.contains_key(DATE) {
+        let has = |name| self.parts.headers.contains_key(name);
+        if has(DATE) || ![EXPIRES, CACHE_CONTROL, LAST_MODIFIED].into_iter().any(has) {
             return None;
         }
         let date = HeaderValue::try_from(httpdate::fmt_http_date(now)).ok()?;

@@ -37,11 +37,11 @@ pub(crate) fn of_write(url: Option<&Url>, headers: &HeaderMap) -> Vec<Tag> {
         let reference = str::from_utf8(headers.get(name)?.as_bytes()).ok()?;
         let target = url?.join(reference).ok()?;
         // Only the hosts are compared, because a balancer often changes the scheme and the port.
-        (target.host() == url?.host()).then(|| Tag::path(target.path()))
+        (target.host() == url?.host()).then(|| Tag::all_of_path(target.path()))
     };
     let groups = groups(headers, &CACHE_GROUP_INVALIDATION).unwrap_or_default();
     let paths = [LOCATION, CONTENT_LOCATION].into_iter().filter_map(locate);
-    paths.chain(groups.iter().map(|group| Tag::named(group))).collect()
+    paths.chain(groups.iter().map(|group| Tag::all_named(group))).flatten().collect()
 }
 
 fn groups(headers: &HeaderMap, name: &HeaderName) -> Option<Vec<String>> {
