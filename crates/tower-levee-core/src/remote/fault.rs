@@ -45,7 +45,8 @@ impl Fault {
 
     /// Whether it proves that the server takes no purges: its port is closed, or it says so.
     pub(crate) fn shows_server_down(&self) -> bool {
-        ["ConnectionRefused", "LOADING", "READONLY", "CLUSTERDOWN"]
+        // fred gives the last of these when it connects to a node that would answer CLUSTERDOWN.
+        ["ConnectionRefused", "LOADING", "READONLY", "CLUSTERDOWN", "missing cluster state"]
             .iter()
             .any(|it| self.mentions(it))
     }
