@@ -56,6 +56,7 @@ fn main() -> ExitCode {
         flight_checks::a_dropped_leader_sends_its_waiters_back_and_one_takes_over,
         flight_checks::a_waiter_who_hangs_up_takes_no_other_with_it,
         ledger_checks::a_check_after_a_purge_sees_it_whatever_other_checks_did,
+        ledger_checks::a_check_after_a_soft_purge_finds_the_entry_expired_whatever_other_checks_did,
         ledger_checks::passing_an_unrelated_purge_does_not_skip_the_next_one,
         ledger_checks::a_purge_ends_exactly_the_loads_that_began_before_it,
         ledger_checks::purges_at_the_same_time_take_a_position_each,

@@ -49,6 +49,12 @@ pub mod config {
         pub random: Random,
     }
 
+    impl Config {
+        pub fn membership(&self) -> std::time::Duration {
+            self.memory_ttl.unwrap_or_default()
+        }
+    }
+
     #[derive(Default)]
     pub struct Random;
 

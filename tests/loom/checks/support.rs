@@ -22,25 +22,30 @@ pub fn key() -> Key {
 
 /// An entry under [`key`], told apart from others by its `id`.
 pub fn entry(id: u64) -> Arc<Entry> {
-    build(key(), id, 0, 0)
+    build(key(), id, 0, 0, Duration::ZERO)
 }
 
 /// An entry whose load began when the ledger was at `position`.
 pub fn entry_since(position: u64) -> Arc<Entry> {
-    build(key(), 0, 0, position)
+    build(key(), 0, 0, position, Duration::ZERO)
+}
+
+/// An entry that may be served stale.
+pub fn entry_with_window() -> Arc<Entry> {
+    build(key(), 0, 0, 0, LIFE)
 }
 
 /// An entry with a value of `size` bytes, under another key.
 pub fn other_entry(key: &[u8], size: usize) -> Arc<Entry> {
-    build(Key::new(key, TAG), 0, size, 0)
+    build(Key::new(key, TAG), 0, size, 0, Duration::ZERO)
 }
 
-fn build(key: Key, id: u64, size: usize, since: u64) -> Arc<Entry> {
+fn build(key: Key, id: u64, size: usize, since: u64, window: Duration) -> Arc<Entry> {
     let meta = EntryMeta {
         loaded_at: LOADED_AT,
         id,
         tags: key.implicit_tags().into_iter().collect(),
-        lifetime: Lifetime { fresh: LIFE, ..Lifetime::default() },
+        lifetime: Lifetime { fresh: LIFE, stale_while_revalidate: window, ..Lifetime::default() },
         load_time: Duration::ZERO,
     };
     let start = Start { position: since, time: LOADED_AT };

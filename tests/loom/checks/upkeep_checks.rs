@@ -1,23 +1,23 @@
-//! Of the hits that find a renewal or a refresh due, one starts it.
+//! Of the hits that find a visit to Redis or a refresh due, one starts it.
 
 use crate::config::Config;
-use crate::model::{Entry, Upkeep};
+use crate::model::{Entry, Trust, Upkeep};
 use crate::runtime::Time;
 use crate::support::{LIFE, LOADED_AT, Thread, entry, spawn};
 
 fn claim(entry: &Entry, now: Time) -> Option<Upkeep> {
-    entry.claim_upkeep(now, &Config::default())
+    let trust = Trust { confirmed_until: Time::NEVER, is_connected: true, has_failed: false };
+    entry.claim_upkeep(now, trust, &Config::default())
 }
 
 pub fn each_upkeep_goes_to_one_hit() {
     let (entry, now) = (entry(1), LOADED_AT + LIFE);
-    entry.confirm(LOADED_AT, &Config { memory_ttl: Some(LIFE / 2), ..Config::default() });
     let hits = [(); 2].map(|()| spawn(&entry, move |entry| claim(entry, now)));
 
     let own = claim(&entry, now);
     let claims: Vec<_> = hits.map(Thread::join).into_iter().chain([own]).flatten().collect();
     assert!(
-        matches!(claims[..], [Upkeep::Refresh, Upkeep::Renew] | [Upkeep::Renew, Upkeep::Refresh]),
+        matches!(claims[..], [Upkeep::Refresh, Upkeep::Visit] | [Upkeep::Visit, Upkeep::Refresh]),
         "{claims:?}"
     );
 }
@@ -26,6 +26,7 @@ pub fn upkeep_that_is_given_back_goes_to_one_more_hit() {
     let (entry, now) = (entry(1), LOADED_AT + LIFE);
     let later = now + LIFE;
     assert_eq!(claim(&entry, now), Some(Upkeep::Refresh));
+    assert_eq!(claim(&entry, now), Some(Upkeep::Visit));
     let hits = [(); 2].map(|()| spawn(&entry, move |entry| claim(entry, later)));
 
     entry.retry_later(Upkeep::Refresh, now, &Config::default());

@@ -103,6 +103,14 @@ impl<K: Eq, V: Clone, S> Cache<K, V, S> {
         }
     }
 
+    /// The entries that there are now.
+    pub fn iter(&self) -> impl Iterator<Item = (K, V)>
+    where
+        K: Clone,
+    {
+        self.entries.lock().clone().into_iter()
+    }
+
     /// How many entries there are.
     pub fn entry_count(&self) -> u64 {
         self.entries.lock().len() as u64
