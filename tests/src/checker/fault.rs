@@ -189,8 +189,8 @@ impl Checker<'_> {
         self.deployment.owner(key).await;
     }
 
-    /// The one kind of fault that can bring purged data back, from its start until every instance
-    /// has replayed its invalidations.
+    /// Purged data may come back only if there can be two primaries at once, and only until every
+    /// instance has left the old one.
     async fn replace_primary(&mut self, fault: Fault) -> Duration {
         let (key, redis) = (self.victim(), self.deployment);
         let old = redis.owner(key).await;
@@ -198,8 +198,7 @@ impl Checker<'_> {
             sentinel.detach_replica().await;
             self.await_operations(300).await;
         }
-        // Replication lags a little behind what the primary acknowledges.
-        let from = self.run.now().saturating_sub(MOMENT);
+        let from = self.run.now();
         match (fault, redis) {
             (Fault::Kill, _) => old.kill(),
             (Fault::Freeze, _) => old.freeze(),
@@ -219,7 +218,10 @@ impl Checker<'_> {
         }
         self.await_sharing(fault).await;
         let recovered = self.run.now();
-        self.run.history().postpone(from, recovered);
+        // Only Sentinel promotes a replica while the old primary goes on taking writes.
+        if let (Fault::Failover, Deployment::Sentinel(_)) = (fault, redis) {
+            self.run.history().postpone(from, recovered);
+        }
         recovered - ready
     }
 }

@@ -11,7 +11,7 @@ use levee_testkit::{OriginError, Proxy};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use serde::{Deserialize, Serialize};
-use tower_levee::{Cache, CachePolicy, Cached, HttpCacheLayer};
+use tower_levee::{Cache, CachePolicy, Cached, Connection, HttpCacheLayer};
 
 use super::source::{KEYS, PURGED_KEYS, Run, Source, TAGS};
 use crate::web::{get, request, send};
@@ -77,9 +77,19 @@ impl Member {
     }
 
     async fn read(&self, key: u32) {
-        let began = self.source.run.now();
+        let (began, first_connection) = (self.source.run.now(), self.connection());
         let answer = if is_typed(key) { self.value(key).await } else { self.response(key).await };
-        record(&self.source.run, Some(self.source.instance), key, began, answer);
+        let is_connected = first_connection.is_some() && first_connection == self.connection();
+        let instance = Some(self.source.instance);
+        record(&self.source.run, instance, key, began, is_connected, answer);
+    }
+
+    /// Its counts of connections and of failed commands, if it is connected. While both stay the
+    /// same, Redis has not failed it.
+    fn connection(&self) -> Option<(u64, u64)> {
+        let stats = self.cache.stats();
+        let is_up = self.cache.health().connection == Connection::Connected;
+        is_up.then_some((stats.connections, stats.redis_errors))
     }
 
     async fn value(&self, key: u32) -> Answer {
@@ -111,17 +121,24 @@ impl Member {
 pub(super) async fn inspect(witness: &Cache, run: &Run, rng: &mut StdRng) {
     let (key, began) = (rng.random_range(0..KEYS / 2) * 2, run.now());
     let value = witness.get::<Value>(key.to_string()).await;
-    record(run, None, key, began, value.as_ref().map_or(Answer::Nothing, body));
+    record(run, None, key, began, false, value.as_ref().map_or(Answer::Nothing, body));
 }
 
-fn record(run: &Run, instance: Option<usize>, key: u32, began: Duration, answer: Answer) {
+fn record(
+    run: &Run,
+    instance: Option<usize>,
+    key: u32,
+    began: Duration,
+    is_connected: bool,
+    answer: Answer,
+) {
     let read = Read {
         instance,
         key,
         caller: Caller::Anonymous,
         began,
         ended: run.now(),
-        is_connected: false,
+        is_connected,
         answer,
     };
     run.history().reads.push(read);

@@ -86,29 +86,30 @@ async fn a_purge_that_a_promoted_replica_missed_holds_although_its_instance_has_
     leaver.shutdown(MINUTE).await.unwrap();
     eventually("the purge is heard", async || stayer.get::<u64>("key").await.is_none()).await;
 
-    let promoted = sentinel.fail_over().await;
+    assert_eq!(sentinel.replica().await.keys("levee:test:e*").await.len(), 1);
+    sentinel.fail_over().await;
     eventually("the instance follows", async || stayer.stats().connections > 1).await;
-    assert_eq!(promoted.keys("levee:test:e*").await.len(), 1);
     let newcomer = connected(patient(sentinel.url())).await;
     assert_eq!(read(&newcomer, "key", &origin).await, 2);
 }
 
 #[tokio::test]
-async fn a_purge_that_a_shard_lost_in_a_failover_is_replayed() {
+async fn a_purge_that_a_shard_lost_in_a_failover_holds() {
     let (cluster, origin) = (Cluster::start_with_replicas().await, Origin::new());
     let cache = connected(patient(cluster.url())).await;
     read(&cache, "key", &origin).await;
     cache.settle().await;
     let token = cluster.keys("levee:test:s:*").await[0].replace(":s:", ":t:");
     let (owner, replica) = (cluster.owner(&token).await, cluster.replica(&token).await);
-    // So the counter survives, and only the replay can tell.
+    // So the counter survives, and only the seal can tell.
     assert_ne!(owner.addr(), cluster.owner("levee:test:bus").await.addr());
     replica.catch_up_with(owner).await;
     replica.detach().await;
     cache.invalidate_tag(TAG).await.unwrap();
     assert_eq!(replica.keys(&token).await.len(), 1);
 
-    let promoted = cluster.kill_owner(&token).await;
+    origin.bump();
+    cluster.kill_owner(&token).await;
     eventually("the instance follows", async || cache.stats().connections > 1).await;
-    assert!(promoted.keys(&token).await.is_empty());
+    assert_eq!(read(&connected(patient(cluster.url())).await, "key", &origin).await, 2);
 }

@@ -51,7 +51,9 @@ impl Stage {
             let builder = patient(proxy.url()).heartbeat(MINUTE).memory_ttl(MINUTE);
             Actor { cache: connected(builder).await, proxy }
         };
-        let (loader, writer, reader) = tokio::join!(actor(), actor(), actor());
+        let (loader, mut writer, reader) = tokio::join!(actor(), actor(), actor());
+        // Nor may a roll call, and these tests hold what an acknowledgement would need.
+        writer.cache = writer.cache.without_waiting();
 
         read(&writer.cache, "another", &origin).await;
         writer.cache.settle().await;
@@ -117,6 +119,8 @@ impl Stage {
     async fn reader_finds_the_gap(&self) {
         let proxy = &self.reader.proxy;
         eventually("both announcements are lost", async || proxy.messages_dropped() >= 2).await;
+        let log = "levee:test:bus-log{levee:test:bus}";
+        self.cluster.owner(log).await.command(&["DEL", log]).await;
         proxy.heal();
         self.writer.cache.invalidate_tag("unrelated").await.unwrap();
         eventually("the reader finds the gap", async || self.reader.cache.stats().gaps > 0).await;

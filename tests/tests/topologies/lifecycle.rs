@@ -117,12 +117,12 @@ async fn commands_in_flight_are_bounded() {
 }
 
 #[tokio::test]
-async fn a_connection_that_keeps_breaking_does_not_repeat_a_purge_for_ever() {
+async fn a_connection_that_keeps_breaking_repeats_no_purge() {
     let ((redis, proxy, origin), clock) = (behind_proxy().await, Clock::new());
     let builder = patient(proxy.url()).heartbeat(Duration::from_millis(20));
     let cache = connected(builder.clock(clock.clone())).await;
     cache.clear().await.unwrap();
-    for is_replayed in [true, false] {
+    for _ in 0..2 {
         read(&cache, "key", &origin).await;
         cache.settle().await;
         clock.advance(MINUTE * 2 / 3);
@@ -133,7 +133,7 @@ async fn a_connection_that_keeps_breaking_does_not_repeat_a_purge_for_ever() {
         proxy.accept();
         within("it reconnects", cache.ready()).await;
         let namespace_token = redis.keys("levee:test:t:{0000000000*").await;
-        assert_eq!(namespace_token.is_empty(), is_replayed);
+        assert_eq!(namespace_token.len(), 1);
     }
 }
 
