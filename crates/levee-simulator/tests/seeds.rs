@@ -4,7 +4,7 @@ use levee_simulator::checks::Rule::{self, *};
 use levee_simulator::{simulate, simulate_many};
 
 /// The rules that need particular events to meet before they can be broken.
-const CONDITIONAL_RULES: [Rule; 16] = [
+const CONDITIONAL_RULES: [Rule; 17] = [
     LoadedTwice,
     NotRefreshed,
     TooOld,
@@ -18,6 +18,7 @@ const CONDITIONAL_RULES: [Rule; 16] = [
     PurgedLongAgo,
     Failed,
     CopyWasted,
+    MemoryDropped,
     OriginLimit,
     NoRecovery,
     Unbounded,

@@ -34,6 +34,8 @@ pub enum Rule {
     Failed,
     /// P6: a request was refused an origin slot although its instance held a live copy.
     CopyWasted,
+    /// P6: an instance dropped its memory although Redis had lost nothing.
+    MemoryDropped,
     /// P6: an instance ran more loads at once than its limit, or two of one key.
     OriginLimit,
     /// P6: an instance was still unhealthy well after the last fault.

@@ -57,6 +57,9 @@ pub(super) fn check_idle(fleet: &Fleet) {
     let run = fleet.run();
     for instance in fleet.instances() {
         let stats = instance.cache().stats();
+        if run.history().first_memory_loss.is_none() {
+            run.require(Rule::MemoryDropped, stats.gaps == 0, || format!("{} gaps", stats.gaps));
+        }
         at_most(run, "tasks of an idle cache", instance.engine().tasks(), IDLE_TASKS);
         at_most(run, "origin slots of an idle cache", stats.loads_in_flight, 0);
         at_most(run, "entries in memory", stats.memory_entries as usize, run.plan.entries());

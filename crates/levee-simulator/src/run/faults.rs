@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
 
 use super::fleet::Fleet;
 use super::instance::Instance;
 use super::plan::HEARTBEAT;
 use super::rollback;
+use super::traffic::{self, Operation};
 use crate::checks::Harm;
-use crate::model::{Disturbance, Lanes, Snapshot, Successor};
+use crate::model::{BUS_SHARD, Disturbance, Lanes, Snapshot, Successor};
 use crate::random::{Random, ms};
 
 /// A fault. Those down to `Crash` hit one instance, and the others hit Redis.
@@ -24,6 +26,8 @@ pub(super) enum Fault {
     Cut,
     Partition,
     Freeze,
+    /// It thaws at the worst moment: just when a purge of a key that it holds has returned.
+    FreezeForPurge,
     /// A new instance takes its place after a while.
     Crash,
     SlowRedis,
@@ -41,7 +45,7 @@ pub(super) enum Fault {
 
 impl Fault {
     /// Each fault, with the name under which it is counted.
-    const ALL: [(Self, &str); 17] = [
+    const ALL: [(Self, &str); 18] = [
         (Self::Delay, "fault: a slow link"),
         (Self::Stall, "fault: a stalled link"),
         (Self::LoseMessages, "fault: lost messages"),
@@ -50,6 +54,7 @@ impl Fault {
         (Self::Cut, "fault: a cut connection"),
         (Self::Partition, "fault: a partition"),
         (Self::Freeze, "fault: a frozen instance"),
+        (Self::FreezeForPurge, "fault: an instance frozen for one purge"),
         (Self::Crash, "fault: a crashed instance"),
         (Self::SlowRedis, "fault: a slow shard"),
         (Self::FreezeRedis, "fault: a frozen shard"),
@@ -122,6 +127,7 @@ impl Incident {
             Fault::Cut => self.cut_off(Duration::ZERO),
             Fault::Partition => self.cut_off(length),
             Fault::Freeze => self.freeze().await,
+            Fault::FreezeForPurge => self.freeze_for_purge(share).await,
             Fault::Crash => self.crash().await,
             Fault::SlowRedis => self.disturb_all(Disturbance::Delay(Lanes::Shard(shard), delay)),
             Fault::FreezeRedis => self.disturb_all(Disturbance::Stall(Lanes::Shard(shard))),
@@ -166,10 +172,13 @@ impl Incident {
     }
 
     fn cut_off(&self, length: Duration) {
-        if let Some(victim) = self.victim(Harm::Connection, length) {
-            victim.link().disturb(Disturbance::Refuse, length);
-            victim.link().cut();
-        }
+        self.fleet.any_instance().inspect(|victim| self.partition(victim, length));
+    }
+
+    fn partition(&self, victim: &Instance, length: Duration) {
+        self.record(Some(victim.id()), Harm::Connection, length);
+        victim.link().disturb(Disturbance::Refuse, length);
+        victim.link().cut();
     }
 
     async fn freeze(&self) {
@@ -178,6 +187,58 @@ impl Incident {
         processes.iter().for_each(|process| process.freeze());
         sleep(self.length).await;
         processes.iter().for_each(|process| process.thaw());
+    }
+
+    async fn freeze_for_purge(&mut self, share: u32) {
+        /// Longer than the slow link, a membership and a roll call together.
+        const LONGEST: Duration = ms(5000);
+        let (fleet, run) = (&self.fleet, self.fleet.run());
+        let Some(victim) = self.victim(Harm::Connection, LONGEST) else { return };
+        let key = self.random.pick(run.plan.purged_keys());
+        // Its last heartbeat is slow, so that it and Redis date its membership differently.
+        victim.link().disturb(Disturbance::Delay(Lanes::All, ms(110)), 2 * HEARTBEAT);
+        traffic::start(fleet, victim.clone(), Operation::Read, key);
+        sleep(2 * HEARTBEAT).await;
+
+        victim.engine().freeze();
+        let purged = self.purge_elsewhere(&victim, key);
+        if self.random.chance(50) {
+            sleep(self.random.up_to(HEARTBEAT)).await;
+            run.may_lose_memory();
+            run.trouble("eviction", None, Harm::Sharing, Duration::ZERO);
+            fleet.model().evict(BUS_SHARD, share);
+        }
+        let _ = timeout(LONGEST - 3 * HEARTBEAT, purged).await;
+        traffic::start(fleet, victim.clone(), Operation::Read, key);
+        sleep(ms(1)).await;
+        victim.engine().thaw();
+    }
+
+    /// Has another instance than `bystander` purge `key`. The receiver gets that instance once the
+    /// purge has returned.
+    fn purge_elsewhere(&self, bystander: &Instance, key: u32) -> oneshot::Receiver<Arc<Instance>> {
+        let ((done, purged), run) = (oneshot::channel(), self.fleet.run().clone());
+        if let Some(other) = self.fleet.instances().into_iter().find(|it| it.id() != bystander.id())
+        {
+            other.callers().clone().spawn(async move {
+                traffic::operate(&run, &other, Operation::PurgeKey, key).await;
+                let _ = done.send(other);
+            });
+        }
+        purged
+    }
+
+    /// Makes a purge that is hard to replay: one instance may miss it, and its sender is cut off
+    /// just as Redis loses it.
+    async fn purge_and_vanish(&mut self) {
+        let key = self.random.pick(self.fleet.run().plan.purged_keys());
+        let Some(bystander) = self.fleet.any_instance() else { return };
+        if self.random.chance(50) {
+            self.partition(&bystander, ms(600));
+        }
+        if let Ok(sender) = self.purge_elsewhere(&bystander, key).await {
+            self.partition(&sender, self.length + 4 * HEARTBEAT);
+        }
     }
 
     async fn crash(&self) {
@@ -204,7 +265,11 @@ impl Incident {
     async fn roll_back(&mut self) {
         let lag = self.random.up_to_one_of(&[20, 500, 4000]);
         let (kept_until, data) = (self.fleet.run().now(), self.fleet.model().snapshot(self.shard));
-        sleep(lag).await;
+        if self.random.chance(50) {
+            self.purge_and_vanish().await;
+        } else {
+            sleep(lag).await;
+        }
         let successor = self.successor(data);
         self.record(None, Harm::Connection, successor.downtime + successor.overlap);
         rollback::inflict(&self.fleet, self.shard, kept_until, successor);

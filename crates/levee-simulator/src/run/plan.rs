@@ -126,7 +126,7 @@ impl OriginPlan {
             stale_window_share: random.pick(&[0, 30, 100]),
             untagged_share: random.pick(&[0, 0, 50]),
             ttls: [random.pick(&ttls), random.pick(&ttls)],
-            spared_ttl: ms(random.pick(&[1000, 2000, 5000])),
+            spared_ttl: ms(random.pick(&[1000, 2000, 5000, 20_000])),
             has_large_bodies: random.chance(10),
         }
     }

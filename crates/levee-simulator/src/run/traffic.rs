@@ -106,7 +106,7 @@ fn draw_operation(run: &Run) -> (Operation, u32) {
 }
 
 /// An operation whose caller hangs up is not recorded, since nothing was promised to them.
-fn start(fleet: &Arc<Fleet>, instance: Arc<Instance>, operation: Operation, key: u32) {
+pub(super) fn start(fleet: &Arc<Fleet>, instance: Arc<Instance>, operation: Operation, key: u32) {
     let (fleet, callers) = (fleet.clone(), instance.callers().clone());
     callers.spawn(async move {
         let run = fleet.run();
@@ -132,7 +132,7 @@ fn has_nothing_queued(instance: &Instance) -> bool {
     instance.cache().health().queued_invalidations == 0
 }
 
-async fn operate(run: &Run, instance: &Instance, operation: Operation, key: u32) {
+pub(super) async fn operate(run: &Run, instance: &Instance, operation: Operation, key: u32) {
     let [tag, other] = [(); 2].map(|()| run.random().below(run.plan.tags as usize) as u32);
     let (cache, began, connection) = (instance.cache(), run.now(), instance.connection());
     let (event, targets, reach) = match operation {
