@@ -10,7 +10,7 @@ use tracing::instrument::WithSubscriber;
 use crate::api::InvalidateError;
 use crate::config::Config;
 use crate::invalidation::{Ledger, Membership, Purges};
-use crate::load::{Flights, Found, HitForPass, Landing, Leases, OriginSlots};
+use crate::load::{BodyBudget, Flights, Found, HitForPass, Landing, Leases, OriginSlots, Routes};
 use crate::memory::Memory;
 use crate::model::{PurgeKind, Tag};
 use crate::remote::{Connector, Link};
@@ -35,7 +35,9 @@ pub(crate) struct Parts {
     pub loads: Flights<Landing>,
     pub hit_for_pass: HitForPass,
     pub leases: Leases,
+    pub routes: Routes,
     pub slots: Arc<OriginSlots>,
+    pub budget: Arc<BodyBudget>,
     /// Loads, stores and refreshes.
     pub tasks: Tasks,
     pub lifecycle: Lifecycle,
@@ -64,7 +66,9 @@ impl Instance {
             memory: Memory::new(config.memory_capacity),
             reads: Flights::new(),
             loads: Flights::new(),
-            hit_for_pass: HitForPass::new(),
+            hit_for_pass: HitForPass::new(ledger.clone()),
+            routes: Routes::default(),
+            budget: BodyBudget::new(config.memory_capacity),
             leases: Leases::new(link.clone(), config.clone()),
             slots: Arc::new(OriginSlots::new(config.max_loads)),
             tasks: Tasks::new(config.executor.clone()),
@@ -124,8 +128,7 @@ impl Drop for Instance {
 pub(crate) fn stats(parts: &Parts) -> Stats {
     let mut stats = parts.config.telemetry.stats();
     (stats.memory_entries, stats.memory_bytes) = parts.memory.usage();
-    (stats.loads_in_flight, stats.peak_loads_in_flight) =
-        (parts.slots.in_use(), parts.slots.peak());
+    (stats.loads_in_flight, stats.peak_loads_in_flight) = parts.slots.usage();
     stats
 }
 

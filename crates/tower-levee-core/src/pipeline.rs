@@ -4,11 +4,13 @@
 //! follow in their order.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tracing::{Instrument, Span, info_span};
 
 use crate::instance::Parts;
@@ -17,11 +19,14 @@ use crate::memory::{MemoryEntry, RefreshClaim};
 use crate::model::{Entry, Key, PurgeKind, Source, Start, Trust, Upkeep, may_serve};
 use crate::remote::{Fence, Outcome, Record, Stamp, Validity};
 use crate::runtime::Time;
-use crate::telemetry::{Event, Meter};
+use crate::telemetry::{Event, Meter, contain_panic};
 
 /// After this many entries from other instances that were of no use here, a leader stops waiting
 /// for the lease.
 const MOST_USELESS_ENTRIES: u32 = 2;
+
+/// How long requests wait for the end of an open body that they cannot follow.
+const OPEN_BODY_WAIT: Duration = Duration::from_secs(5);
 
 /// Shows `visit` the entry in memory. A hit ends here, without waiting or allocating.
 #[inline]
@@ -50,6 +55,7 @@ pub(crate) fn visit_memory<R>(
 pub(crate) struct Pipeline {
     parts: Arc<Parts>,
     key: Key,
+    route: Arc<Route>,
     decode: Arc<Decode>,
     meter: Arc<Meter>,
     /// Purges that return after this do not concern the request.
@@ -61,11 +67,11 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(parts: Arc<Parts>, key: Key, decode: Arc<Decode>, meter: Arc<Meter>) -> Self {
+    pub fn new(parts: Arc<Parts>, key: Key, route: Arc<Route>, decode: Arc<Decode>, meter: Arc<Meter>) -> Self {
         let time = parts.config.clock.now();
         let was_confirmed = time < parts.link.trust().confirmed_until;
         let arrival = Start { position: parts.ledger.position(), time };
-        Self { parts, key, decode, meter, arrival, was_confirmed, redis_has_failed: false }
+        Self { parts, key, route, decode, meter, arrival, was_confirmed, redis_has_failed: false }
     }
 
     /// Answers from either tier, from another request's load, or from the request's own.
@@ -81,57 +87,51 @@ impl Pipeline {
             let hit = self.hit(found.entry.as_ref(), found.source);
             // An entry that does not suit the request can neither stand in nor be revalidated.
             found.entry.take_if(|entry| !load.accepts(&**entry.value()));
-            if let Some(hit) = hit.filter(|_| mode != FetchMode::Reload || found.entry.is_none()) {
+            if let Some(hit) = hit.filter(|_| is_shared || found.entry.is_none()) {
                 return self.serve(hit, load);
             }
             // A copy that Redis cannot confirm is reloaded only if that makes nobody wait for a slot
             // or for another request. Otherwise it is served, marked stale.
-            let unconfirmed = self
-                .hit(found.entry.as_ref(), Source::Outage)
-                .filter(|_| mode != FetchMode::Reload);
+            let unconfirmed = self.hit(found.entry.as_ref(), Source::Outage).filter(|_| is_shared);
             let need = self.slot_need(&load, unconfirmed.is_some());
             let can_reload =
-                is_shared && (need == SlotNeed::Nested || self.parts.slots.has_room_for_reload());
+                || need == SlotNeed::Nested || self.parts.slots.has_room_for_reload(&self.route);
             let role = match unconfirmed {
-                Some(copy) if !can_reload => return Answer::Hit(copy),
-                None if is_pass || !is_shared => {
-                    return Box::pin(self.load_alone(load, &found)).await;
-                }
-                _ => self.parts.loads.join(&self.key),
+                Some(copy) if !can_reload() => return Answer::Hit(copy),
+                None if is_pass || !is_shared => None,
+                _ => Some(self.parts.loads.join(&self.key)),
             };
+            if let (Some(Role::Waiter(_)), Some(copy)) = (&role, unconfirmed) {
+                return Answer::Hit(copy);
+            }
 
+            let loading = self.unless_stand_in(&found, self.take_part(role, load, &found, need));
             let landing;
-            (load, landing) = match (role, unconfirmed) {
-                (Role::Waiter(_), Some(copy)) => return Answer::Hit(copy),
-                (Role::Waiter(flight), None) => (load, Box::pin(self.wait(flight)).await),
-                (Role::Leader(flight), _) => {
-                    match Box::pin(self.lead(flight, load, &found, need)).await {
-                        Ok(reply) => return self.own_answer(reply, &found),
-                        Err(unused) => unused,
-                    }
-                }
+            (landing, load) = match Box::pin(loading).await {
+                Ok(Led::Loaded(reply)) => return self.own_answer(reply, &found),
+                Ok(Led::Landed(landing, unused)) => (landing, unused),
+                Ok(Led::Cancelled) => return self.refuse(Refusal::TimedOut, &found),
+                Err(stand_in) => return Answer::Hit(stand_in),
             };
             match landing {
                 // If a purge before this request's arrival rules the entry out, the request starts
                 // again. The next flight begins after it, so no number of purges can starve it.
-                Some(Ok((entry, source))) => match self.hit(Some(&entry), source) {
-                    Some(hit) => return self.serve(hit, load),
-                    None => continue,
-                },
-                // The leader found no slot, but this request needs none.
-                Some(Err(Refusal::Overloaded)) if need == SlotNeed::Nested => {}
-                Some(Err(Refusal::Failed(Some(failure)))) if !load.accepts(&*failure) => {
-                    return Box::pin(self.load_after_failure(load, &found, need)).await;
+                Landing::Entry(entry, source) => {
+                    if let Some(hit) = self.hit(Some(&entry), source) {
+                        return self.serve(hit, load);
+                    }
                 }
-                Some(Err(refusal)) => return self.refuse(refusal, &found),
-                None => {}
+                // The leader found no slot, but this request needs none.
+                Landing::Refused(Refusal::Overloaded) if need == SlotNeed::Nested => {}
+                Landing::Refused(refusal) => return self.refuse(refusal, &found),
+                Landing::Head(_) | Landing::LoadAlone | Landing::StartAgain => {}
             }
         }
     }
 
     /// Reads both tiers, and never loads.
     pub async fn get(mut self) -> Option<Hit> {
-        let found = self.read(true, FetchMode::Alone).await;
+        let found = self.read(true, FetchMode::Shared).await;
         let hit = self.hit(found.entry.as_ref(), found.source);
         hit.or_else(|| self.hit(found.entry.as_ref(), Source::Outage))
     }
@@ -231,6 +231,7 @@ impl Pipeline {
         let Record { mut meta, tokens, payload } = record;
         // A codec that panics on these bytes would fail every request until they expire.
         let (value, size) = catch_unwind(AssertUnwindSafe(|| (self.decode)(&payload))).ok()??;
+        self.route.note_stored();
         // Redis's clock can step back.
         meta.loaded_at = meta.loaded_at.min(self.now());
         let entry = Entry::new(self.key.clone(), value, size, meta, start, &self.parts.config);
@@ -247,136 +248,233 @@ impl Pipeline {
 
     // The flight.
 
-    async fn wait(&self, flight: oneshot::Receiver<Landing>) -> Landing {
-        // A flight can use up the load timeout twice: on another instance's lease, then on its own
-        // load. A waiter allows it once, plus the other waits, so that a hung load times out first.
-        let config = &self.parts.config;
-        let landed =
-            timeout(config.load_timeout + config.origin_wait + config.redis_timeout, flight);
-        landed.await.map_or(Some(Err(Refusal::TimedOut)), |landed| landed.ok()?)
-    }
-
-    /// Runs the flight in a task of its own, which outlives a leader who hangs up.
-    async fn lead<L: Load>(
+    /// Leads a flight or waits for it. Loads alone if there is none, or it has nothing to share.
+    async fn take_part<L: Load>(
         &self,
-        flight: Flight<Landing>,
+        role: Option<Role<Landing>>,
         load: L,
         found: &Found,
         need: SlotNeed,
     ) -> Led<L> {
-        let (leader, led) = oneshot::channel();
-        let span = info_span!("levee.load", layer = self.meter.name(), key = ?self.key);
-        let (this, found) = (self.clone(), found.clone());
-        let task = async move { this.run_flight(flight, load, found, need, Some(leader)).await };
-        self.parts.tasks.spawn(Scope::current().carry(task).instrument(span.or_current()));
-        let stopped = || Err(Box::new("the runtime stopped during a load") as _);
-        led.await.unwrap_or_else(|_| Ok(OwnReply { reply: stopped(), failed: true }))
+        let led = match role {
+            Some(Role::Leader(flight)) => self.lead(Some(flight), load, found, need).await,
+            Some(Role::Waiter(flight)) => {
+                Led::Landed(self.wait(flight, load.can_follow()).await, load)
+            }
+            None => Led::Landed(Landing::LoadAlone, load),
+        };
+        let load = match led {
+            Led::Landed(Landing::LoadAlone, load) => load,
+            Led::Landed(Landing::Refused(Refusal::Failed(Some(failure))), load)
+                if !load.accepts(&*failure) =>
+            {
+                load
+            }
+            led => return led,
+        };
+        self.lead(None, load, found, need).await
     }
 
-    /// Takes the lease and a slot, loads, answers everyone, and then stores. A flight without a
-    /// leader is a refresh.
-    async fn run_flight<L: Load>(
+    async fn wait(&self, mut flight: oneshot::Receiver<Landing>, can_follow: bool) -> Landing {
+        // A flight can use up the load timeout twice: on another instance's lease, then on its own
+        // load. A waiter allows it once, plus the other waits, so that a hung load times out first.
+        let config = &self.parts.config;
+        let mut patience = config.load_timeout + config.origin_wait + config.redis_timeout;
+        let mut otherwise = Landing::Refused(Refusal::TimedOut);
+        loop {
+            let head = match timeout(patience, flight).await {
+                Ok(Ok(Landing::Head(head))) => head,
+                Ok(landing) => return landing.unwrap_or(Landing::StartAgain),
+                Err(_) => return otherwise,
+            };
+            if !head.meta().lifetime.is_reusable() {
+                return Landing::LoadAlone;
+            } else if can_follow && self.hit(Some(&head), Source::Flight).is_some() {
+                return Landing::Entry(head, Source::Flight);
+            }
+            // The request needs the whole entry, or a purge has ruled this one out.
+            let Some(rest) = self.parts.loads.rejoin(&self.key) else { return Landing::StartAgain };
+            patience = head.meta().loaded_at + OPEN_BODY_WAIT - self.now();
+            (flight, otherwise) = (rest, Landing::LoadAlone);
+        }
+    }
+
+    /// Runs the load in a task of its own, which can outlive this request.
+    async fn lead<L: Load>(
         &self,
-        flight: Flight<Landing>,
+        flight: Option<Flight<Landing>>,
         load: L,
-        found: Found,
+        found: &Found,
         need: SlotNeed,
-        leader: Option<oneshot::Sender<Led<L>>>,
-    ) {
-        let Parts { lifecycle, slots, ledger, config, .. } = &*self.parts;
-        let audience = if leader.is_some() { Audience::Flight } else { Audience::Refresh };
-        let mut leader = leader.unwrap_or_else(|| oneshot::channel().0);
-        let turn = self.take_turn(&found, need);
-        let (permit, slot) = match lifecycle.unless_abandoned(turn).await {
+    ) -> Led<L> {
+        let (caller, led) = oneshot::channel();
+        let span = info_span!("levee.load", layer = self.meter.name(), key = ?self.key);
+        let (this, party, found) = (self.clone(), Party::new(flight, Some(caller)), found.clone());
+        let task = async move { this.run(party, load, found, need).await };
+        self.parts.tasks.spawn(Scope::current().carry(task).instrument(span.or_current()));
+        led.await.unwrap_or(Led::Cancelled)
+    }
+
+    /// Takes the lease and a slot, loads, answers everyone, and then stores.
+    async fn run<L: Load>(&self, mut party: Party<L>, load: L, found: Found, need: SlotNeed) {
+        let Parts { lifecycle, slots, config, .. } = &*self.parts;
+        let audience = party.audience();
+        // Any other load is of use to later requests, even if its caller hangs up.
+        let ends_with_caller = audience == Audience::Alone && self.stand_in(&found).is_none();
+        let turn = tokio::select! {
+            biased;
+            () = party.caller_gone(), if ends_with_caller => None,
+            turn = lifecycle.unless_abandoned(self.take_turn(audience, &found, need)) => turn,
+        };
+        let (mut permit, slot) = match turn {
             Some(Ok(turn)) => turn,
-            Some(Err(landing)) => return drop(leader.send(Err((load, flight.land(landing))))),
+            Some(Err(landing)) => {
+                party.land(&landing);
+                return party.answer_caller(Led::Landed(landing, load));
+            }
             None => return,
         };
 
-        let start = self.start();
-        let running = Scope::enter(slots, &self.key, self.run_load(load, audience, &found));
-        let mut running = Box::pin(lifecycle.unless_abandoned(running));
-        let Ok(ended) = timeout(config.load_timeout, &mut running).await else {
-            tracing::warn!("a load timed out");
-            self.meter.count(Event::LoadFailed);
-            drop(permit);
-            flight.land(Some(Err(Refusal::TimedOut)));
-            // The leader's own request goes on, with its slot, for as long as it has a caller.
-            return tokio::select! {
-                biased;
-                Some((reply, verdict)) = running => {
-                    if matches!(verdict, Verdict::Uncacheable) {
-                        self.mark_uncacheable(start.time);
-                    }
-                    drop(leader.send(Ok(reply)));
-                }
-                () = leader.closed() => {}
-            };
+        let (start, deadline) = (self.start(), Instant::now() + config.load_timeout);
+        let has_slot = need == SlotNeed::Nested || !slot.is_empty();
+        let scope = Scope::of_load(slots, &self.key, has_slot);
+        let previous = self.hit_now(found.entry.as_ref(), Source::Flight);
+        let running = self.run_load(load, LoadContext { audience, previous, has_slot });
+        let mut running = Box::pin(lifecycle.unless_abandoned(scope.clone().carry(running)));
+        let (reply, verdict) = tokio::select! {
+            biased;
+            ran = &mut running => match ran { Some(ran) => ran, None => return },
+            () = party.caller_gone(), if ends_with_caller => return,
+            () = sleep_until(deadline) => {
+                permit.take().map(|permit| permit.release(Some(Outcome::Failed)));
+                return self.run_overdue(party, slot.until_needed(running), start).await;
+            }
         };
-        let Some((reply, verdict)) = ended else { return };
-        drop(slot);
 
-        let changes_redis = permit.is_some() && !reply.failed;
-        let (landing, store) = self.keep(verdict, start, self.now(), permit);
-        if matches!(flight.land(landing), Some(Ok((entry, _))) if ledger.has_purged(&entry)) {
-            self.meter.count(Event::Invalidated);
+        let (dated, mut reply) = (self.now(), Some(Led::Loaded(reply)));
+        let mut verdict = verdict;
+        while let Verdict::Unfinished(Unfinished { head, rest }) = verdict {
+            reply.take().map(|reply| party.answer_caller(reply));
+            head.map(|head| party.publish(make_entry(&self.key, *head, start, dated, config).0));
+            let rest = self.read_rest(scope.clone().carry(rest), start, deadline, permit.as_mut());
+            verdict = lifecycle.unless_abandoned(rest).await.unwrap_or(Verdict::Partial);
         }
-        drop(leader.send(Ok(reply)));
-        self.store(store).await;
-        if changes_redis {
+
+        let retires_entry = matches!(verdict, Verdict::Uncacheable(..) | Verdict::TooLarge(_));
+        let had_lease = permit.is_some() && audience != Audience::Alone;
+        let (landing, store) = self.keep(verdict, start, dated, permit);
+        drop(slot);
+        party.land(&landing);
+        reply.map(|reply| party.answer_caller(reply));
+        drop(landing);
+        if self.store(store).await || retires_entry && had_lease {
             self.announce_if_early(&found, start);
+        }
+    }
+
+    /// A load has passed its timeout. It goes on for its own caller only, and is not stored.
+    async fn run_overdue<L: Load>(
+        &self,
+        mut party: Party<L>,
+        running: impl Future<Output = Option<Option<Ran<L>>>>,
+        start: Start,
+    ) {
+        if party.audience() != Audience::Alone {
+            party.land(&Landing::Refused(Refusal::TimedOut));
+            self.meter.count(Event::LoadFailed);
+            contain_panic(|| tracing::warn!("a load timed out"));
+        }
+        let ran = tokio::select! {
+            biased;
+            () = party.caller_gone() => None,
+            ran = running => ran.flatten(),
+        };
+        if let Some((reply, verdict)) = ran {
+            if matches!(verdict, Verdict::Uncacheable(..)) {
+                self.keep(verdict, start, self.now(), None);
+            }
+            party.answer_caller(Led::Loaded(reply));
         }
     }
 
     // The lease, then the slot.
 
-    /// Waits for the flight's turn to load. The error is how it lands without a load.
-    async fn take_turn(&self, found: &Found, need: SlotNeed) -> Turn {
-        // Another flight may have landed between this request's read and its joining.
-        let seen_id = found.entry.as_ref().map(|entry| entry.meta().id);
-        let newer = self.copy().filter(|copy| Some(copy.meta().id) != seen_id);
-        if self.hit(newer.as_ref(), Source::Memory).is_some_and(|hit| !hit.is_stale()) {
-            return Err(newer.map(|entry| Ok((entry, Source::Memory))));
+    /// Waits for the load's turn. The error is how its flight lands without it.
+    async fn take_turn(&self, audience: Audience, found: &Found, need: SlotNeed) -> Turn {
+        let Parts { slots, config, .. } = &*self.parts;
+        let permit = if audience == Audience::Alone {
+            self.permit_without_lease(Fence::Unchanged(found.stamp.clone().unwrap_or_default()))
+        } else {
+            self.check_for_newer(found)?;
+            let lease = timeout(config.load_timeout, self.take_lease(audience, found)).await;
+            lease.map_err(|_| Landing::Refused(Refusal::TimedOut))??
+        };
+        let slot = slots.take(&self.route, need, config.origin_wait).await;
+        if audience == Audience::Alone {
+            self.check_for_newer(found)?;
         }
-
-        let lease = timeout(self.parts.config.load_timeout, self.take_lease(found.stamp.clone()));
-        let permit = lease.await.map_err(|_| Some(Err(Refusal::TimedOut)))??;
-        match self.parts.slots.take(need, self.parts.config.origin_wait).await {
+        match slot {
             Ok(slot) => Ok((permit, slot)),
-            Err(refusal) if need == SlotNeed::Wait => Err(Some(Err(refusal))),
-            // This load would not wait for a slot. Requests that joined it start again, and may.
-            Err(_) => Err(None),
+            Err(refusal) if need == SlotNeed::Wait => Err(Landing::Refused(refusal)),
+            // This load had no need to wait longer. Requests that joined it start again, and may.
+            Err(_) => Err(Landing::StartAgain),
         }
+    }
+
+    /// Another load may have ended since this request read memory.
+    fn check_for_newer(&self, found: &Found) -> Result<(), Landing> {
+        let seen_id = found.entry.as_ref().map(|entry| entry.meta().id);
+        let is_newer = |copy: &Arc<Entry>| {
+            Some(copy.meta().id) != seen_id
+                && self.hit(Some(copy), Source::Memory).is_some_and(|hit| !hit.is_stale())
+        };
+        self.copy().filter(is_newer).map_or(Ok(()), |copy| Err(Landing::Entry(copy, Source::Memory)))
     }
 
     /// Takes the lease, or waits until its holder's load settles the matter. If Redis fails, the
     /// load goes ahead without a permit, and stays in memory.
-    async fn take_lease(&self, mut seen: Option<Stamp>) -> Result<Option<WritePermit>, Landing> {
-        let began = self.now();
+    async fn take_lease(
+        &self,
+        audience: Audience,
+        found: &Found,
+    ) -> Result<Option<WritePermit>, Landing> {
+        let (start, mut seen) = (self.start(), found.stamp.clone());
         let mut useless_entries = 0;
         while let Some((session, stamp)) = self.parts.purges.usable_session().zip(seen.clone()) {
             if useless_entries == MOST_USELESS_ENTRIES {
                 return Ok(self.permit_without_lease(Fence::Unchanged(stamp)));
             }
-            match self.parts.leases.attempt(&session, self.key.name(), stamp.clone()).await {
-                Ok(LeaseAttempt::Granted(permit)) => return Ok(Some(permit)),
-                Ok(LeaseAttempt::Waited(None | Some(Outcome::Failed))) => {}
-                Ok(LeaseAttempt::Waited(Some(Outcome::NotStored | Outcome::TooLarge))) => {
-                    return Ok(self.permit_without_lease(Fence::Unchanged(stamp)));
-                }
-                Ok(LeaseAttempt::Waited(Some(Outcome::Uncacheable))) => {
-                    self.mark_uncacheable(began);
-                    return Err(None);
-                }
-                Ok(LeaseAttempt::EntryChanged | LeaseAttempt::Waited(Some(Outcome::Stored))) => {
+            let outcome =
+                match self.parts.leases.attempt(&session, self.key.name(), stamp.clone()).await {
+                    Ok(LeaseAttempt::Granted(permit)) => return Ok(Some(permit)),
+                    Ok(LeaseAttempt::Waited(outcome)) => outcome.unwrap_or(Outcome::Released),
+                    Ok(LeaseAttempt::EntryChanged) => Outcome::Stored,
+                    Err(_) => break,
+                };
+            match outcome {
+                Outcome::Released => {}
+                Outcome::Stored => {
                     let Found { entry, stamp, .. } = self.read_redis(None).await;
-                    if stamp != seen && self.hit(entry.as_ref(), Source::Redis).is_some() {
-                        return Err(entry.map(|entry| Ok((entry, Source::Redis))));
+                    let is_useful = stamp != seen && self.hit(entry.as_ref(), Source::Redis).is_some();
+                    if let Some(entry) = entry.filter(|_| is_useful) {
+                        return Err(Landing::Entry(entry, Source::Redis));
                     }
                     seen = stamp;
                     useless_entries += 1;
                 }
-                Err(_) => break,
+                // A failure is waited for once. After it, nobody queues for the lease in turn.
+                Outcome::Failed if self.stand_in(found).is_some() => {
+                    return Err(Landing::Refused(Refusal::Failed(None)));
+                }
+                Outcome::Failed if audience == Audience::Refresh => return Err(Landing::StartAgain),
+                Outcome::Failed | Outcome::NotStored | Outcome::Removed => {
+                    return Ok(self.permit_without_lease(Fence::Unchanged(stamp)));
+                }
+                Outcome::Uncacheable => {
+                    self.parts.memory.remove_key(&self.key);
+                    self.parts.hit_for_pass.mark(&self.key, &[], start, self.now());
+                    return Err(Landing::LoadAlone);
+                }
             }
         }
         Ok(None)
@@ -396,132 +494,127 @@ impl Pipeline {
 
     // The load.
 
-    /// Calls the origin, and counts and times that. A panic is a failure.
-    async fn run_load<L: Load>(&self, load: L, audience: Audience, found: &Found) -> Ran<L> {
-        let (telemetry, began) = (&self.parts.config.telemetry, self.now());
-        telemetry.count_load(&self.meter, &self.key, audience == Audience::Refresh);
-        let previous = self.hit_now(found.entry.as_ref(), Source::Flight);
-        let running = AssertUnwindSafe(load.run(LoadContext { audience, previous }));
-        let (reply, verdict) = match running.catch_unwind().await {
+    /// Calls the origin. A panic is a failure.
+    async fn run_load<L: Load>(&self, load: L, context: LoadContext) -> Ran<L> {
+        let (began, is_refresh) = (self.now(), context.audience == Audience::Refresh);
+        self.parts.config.telemetry.count_load(&self.meter, &self.key, is_refresh);
+        let (reply, verdict) = match AssertUnwindSafe(load.run(context)).catch_unwind().await {
             Ok((reply, verdict)) => (Ok(reply), verdict),
             Err(panic) => (Err(panic), Verdict::Failed(None)),
         };
-        telemetry.time_load(&self.meter, self.now() - began);
-        let failed = matches!(verdict, Verdict::Failed(_));
-        if failed {
+        self.count_end(&verdict, began);
+        (OwnReply { reply, failed: matches!(verdict, Verdict::Failed(_)) }, verdict)
+    }
+
+    /// Waits for the end of a load whose caller has its reply.
+    async fn read_rest(
+        &self,
+        rest: impl Future<Output = Verdict>,
+        start: Start,
+        deadline: Instant,
+        permit: Option<&mut WritePermit>,
+    ) -> Verdict {
+        let mut rest = pin!(timeout_at(deadline, rest));
+        let ended = match timeout(OPEN_BODY_WAIT, &mut rest).await {
+            Ok(ended) => ended,
+            Err(_) => {
+                permit.map(WritePermit::give_up_lease);
+                rest.await
+            }
+        };
+        let Ok(verdict) = ended else {
+            // It is a stream, which flows on for those who are reading it.
+            self.parts.slots.note_unstored(&self.route);
+            return Verdict::Partial;
+        };
+        self.count_end(&verdict, start.time);
+        // A load that began later may have ended meanwhile.
+        let is_outdated = self.copy().is_some_and(|copy| copy.meta().loaded_at > start.time);
+        if is_outdated { Verdict::Partial } else { verdict }
+    }
+
+    fn count_end(&self, verdict: &Verdict, began: Time) {
+        if matches!(verdict, Verdict::Failed(_)) {
             self.meter.count(Event::LoadFailed);
         }
-        (OwnReply { reply, failed }, verdict)
-    }
-
-    /// Loads in the caller's own task, with no flight, lease or slot. It may still be stored.
-    async fn load_alone<L: Load>(&self, load: L, found: &Found) -> Answer<L> {
-        let (start, seen) = (self.start(), found.stamp.clone().unwrap_or_default());
-        let permit = self.permit_without_lease(Fence::Unchanged(seen));
-        let (reply, verdict) = self.run_load(load, Audience::Alone, found).await;
-        if let (_, store @ Some(_)) = self.keep(verdict, start, self.now(), permit) {
-            let (this, found) = (self.clone(), found.clone());
-            let task = async move {
-                if this.store(store).await {
-                    this.announce_if_early(&found, start);
-                }
-            };
-            self.parts.tasks.spawn(task.in_current_span());
-        }
-        self.own_answer(reply, found)
-    }
-
-    /// Loads for a waiter whom the flight's failure does not suit. The origin is in trouble, so
-    /// this takes a slot.
-    async fn load_after_failure<L: Load>(
-        &self,
-        load: L,
-        found: &Found,
-        need: SlotNeed,
-    ) -> Answer<L> {
-        match self.parts.slots.take(need, self.parts.config.origin_wait).await {
-            Ok(_slot) => {
-                Scope::enter(&self.parts.slots, &self.key, self.load_alone(load, found)).await
-            }
-            Err(refusal) => self.refuse(refusal, found),
+        if !matches!(verdict, Verdict::Unfinished(_)) {
+            self.parts.config.telemetry.time_load(&self.meter, self.now() - began);
         }
     }
 
     // The store: in memory at once, and in Redis after the callers have their answers.
 
     /// Carries out a verdict in memory. Gives what the waiters get, and what is left to store.
-    fn keep(&self, verdict: Verdict, start: Start, end: Time, permit: Option<WritePermit>) -> Kept {
-        let Parts { memory, ledger, hit_for_pass, config, .. } = &*self.parts;
-        let (landing, outcome, store) = match verdict {
+    fn keep(
+        &self,
+        verdict: Verdict,
+        start: Start,
+        dated: Time,
+        permit: Option<WritePermit>,
+    ) -> (Landing, Option<PendingStore>) {
+        let Parts { memory, ledger, hit_for_pass, slots, config, .. } = &*self.parts;
+        let (landing, outcome) = match verdict {
             Verdict::Store(fill) => {
-                let (entry, encode) = make_entry(&self.key, *fill, start, end, config);
+                let size = fill.size;
+                let (entry, encode, mut room) = make_entry(&self.key, *fill, start, dated, config);
                 if ledger.admit(&entry) {
                     memory.insert(&entry, |_| true);
+                } else {
+                    self.meter.count(Event::Invalidated);
                 }
                 if entry.meta().lifetime.is_reusable() {
+                    self.route.note_stored();
                     hit_for_pass.unmark(&self.key);
-                    let store =
-                        permit.map(|permit| PendingStore::Entry(entry.clone(), encode, permit));
-                    return (Some(Ok((entry, Source::Flight))), store);
+                    let landing = Landing::Entry(entry.clone(), Source::Flight);
+                    if permit.is_some() && room.try_grow_to(size) {
+                        let store = permit.map(|permit| PendingStore { entry, encode, permit, room });
+                        return (landing, store);
+                    }
+                    (landing, Outcome::NotStored)
+                } else {
+                    // Every request must ask the origin, so there is nothing to share or to queue
+                    // for. The copy in memory lets them ask conditionally.
+                    slots.note_unstored(&self.route);
+                    hit_for_pass.mark(&self.key, entry.named_tags(), start, self.now());
+                    (Landing::LoadAlone, Outcome::Uncacheable)
                 }
-                // Every request must ask the origin, so there is nothing to share or to queue for.
-                // The copy in memory lets them ask conditionally.
-                hit_for_pass.mark(&self.key, self.now());
-                (None, Outcome::Uncacheable, None)
             }
             Verdict::TooLarge(fill) => {
                 memory.remove_key(&self.key);
-                let (entry, _) = make_entry(&self.key, *fill, start, end, config);
-                (Some(Ok((entry, Source::Flight))), Outcome::TooLarge, None)
+                let (entry, ..) = make_entry(&self.key, *fill, start, dated, config);
+                (Landing::Entry(entry, Source::Flight), Outcome::Removed)
             }
-            Verdict::Uncacheable => {
-                self.mark_uncacheable(start.time);
-                (None, Outcome::Uncacheable, None)
+            Verdict::Uncacheable(Uncacheable::Rejected, _) => {
+                memory.remove_key(&self.key);
+                (Landing::LoadAlone, Outcome::Removed)
             }
-            Verdict::Streaming(rest) => {
-                self.mark_uncacheable(start.time);
-                // The lease ends now, and takes the old entry with it.
-                let if_absent = Fence::Unchanged(Stamp::default());
-                let later = permit.as_ref().and(self.permit_without_lease(if_absent));
-                (None, Outcome::Uncacheable, Some(PendingStore::Body(rest, start, end, later)))
+            Verdict::Uncacheable(why, tags) => {
+                memory.remove_key(&self.key);
+                hit_for_pass.mark(&self.key, &tags, start, self.now());
+                if why == Uncacheable::Forbidden {
+                    slots.note_unstored(&self.route);
+                }
+                (Landing::LoadAlone, Outcome::Uncacheable)
             }
-            Verdict::Partial => (None, Outcome::Failed, None),
-            Verdict::Failed(shared) => (Some(Err(Refusal::Failed(shared))), Outcome::Failed, None),
+            Verdict::Partial | Verdict::Unfinished(_) => (Landing::LoadAlone, Outcome::NotStored),
+            Verdict::Failed(shared) => (Landing::Refused(Refusal::Failed(shared)), Outcome::Failed),
         };
         if let Some(permit) = permit {
             permit.release(Some(outcome));
         }
-        (landing, store)
-    }
-
-    /// Drops the copy of a key whose load was not cacheable, and lets its requests skip the queue.
-    fn mark_uncacheable(&self, load_began: Time) {
-        self.parts.memory.remove_key(&self.key);
-        // Extend the mark by the load time, so that it cannot expire while the next load runs.
-        let now = self.now();
-        self.parts.hit_for_pass.mark(&self.key, now + (now - load_began));
+        (landing, None)
     }
 
     /// Returns whether Redis has got the entry.
-    async fn store(&self, mut pending: Option<PendingStore>) -> bool {
-        let Parts { lifecycle, memory, config, .. } = &*self.parts;
-        if let Some(PendingStore::Body(rest, start, end, permit)) = pending {
-            let rest = timeout(config.load_timeout, lifecycle.unless_abandoned(rest));
-            let Ok(Some(Ok(fill))) = rest.await else { return false };
-            // A load that began later may have ended meanwhile.
-            let is_later = |copy: Arc<Entry>| copy.meta().loaded_at > start.time;
-            if memory.get(self.key.as_bytes()).is_some_and(is_later) {
-                return false;
-            }
-            pending = self.keep(Verdict::Store(fill), start, end, permit).1;
-        }
-        let Some(PendingStore::Entry(entry, encode, permit)) = pending else { return false };
+    async fn store(&self, pending: Option<PendingStore>) -> bool {
+        let Some(PendingStore { entry, encode, permit, room }) = pending else { return false };
         let began = self.now();
         let fence_held = self.write(&entry, encode, &permit).await;
+        drop(room);
         match fence_held {
-            Some(true) => entry.confirm(began, config),
+            Some(true) => entry.confirm(began, &self.parts.config),
             // Another load of the key has come between, and its data may be newer.
-            Some(false) => memory.remove(&entry),
+            Some(false) => self.parts.memory.remove(&entry),
             None => {}
         }
         permit.release(fence_held.is_none().then_some(Outcome::NotStored));
@@ -626,6 +719,26 @@ impl Pipeline {
         self.stand_in(found).map_or(Answer::Refused(refusal), Answer::Hit)
     }
 
+    /// Waits for `loading`, but only until the soft timeout, or else the load timeout, if an entry
+    /// can stand in for it.
+    async fn unless_stand_in<T>(
+        &self,
+        found: &Found,
+        loading: impl Future<Output = T>,
+    ) -> Result<T, Hit> {
+        let mut loading = pin!(loading);
+        if let Some(stand_in) = self.stand_in(found) {
+            let longest = self.parts.config.load_timeout;
+            let patience = stand_in.lifetime().soft_timeout.map_or(longest, |it| it.min(longest));
+            let left = self.arrival.time + patience - self.now();
+            if let Ok(loaded) = timeout(left, &mut loading).await {
+                return Ok(loaded);
+            }
+            self.stand_in(found).map_or(Ok(()), Err)?;
+        }
+        Ok(loading.await)
+    }
+
     /// The entry that may take the place of a load which gave nothing.
     fn stand_in(&self, found: &Found) -> Option<Hit> {
         let entry = found.entry.as_ref();
@@ -669,11 +782,11 @@ impl Pipeline {
             // The heartbeat decides when copies can no longer be trusted.
             Upkeep::Visit if found.stamp.is_none() => return false,
             Upkeep::Reload => SlotNeed::Reload,
-            Upkeep::Visit | Upkeep::Refresh => SlotNeed::IfFree,
+            Upkeep::Visit | Upkeep::Refresh => SlotNeed::Refresh,
         };
         if let Role::Leader(flight) = self.parts.loads.join(&self.key) {
             found.entry.take_if(|entry| !load.accepts(&**entry.value()));
-            Box::pin(self.run_flight(flight, load, found, need, None)).await;
+            Box::pin(self.run(Party::new(Some(flight), None), load, found, need)).await;
         }
         false
     }

@@ -5,18 +5,21 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use tracing::Instrument;
+
 pub use super::typed::Lookup;
 use super::{Cache, InvalidateError};
 use crate::config::Config;
 pub use crate::load::{
-    Answer, Audience, Decode, Encode, FetchMode, Fill, Hit, Load, LoadContext, Refusal, Verdict,
+    Answer, Audience, Decode, Encode, FetchMode, Fill, Hit, LayerLimit, Load, LoadContext, Refusal, Room, RouteName, Uncacheable, Unfinished, Verdict,
 };
+use crate::load::{BodyBudget, Scope};
 pub use crate::memory::{MemoryEntry, RefreshClaim};
 pub use crate::model::{AnyValue, Key, KeyBuf, Lifetime, Source, Tag};
 use crate::model::{PurgeKind, jittered};
 use crate::pipeline::{Pipeline, visit_memory};
 pub use crate::runtime::Time;
-use crate::runtime::ToEnd;
+use crate::runtime::{Tasks, ToEnd};
 use crate::telemetry::Meter;
 
 /// One layer's access to a cache.
@@ -31,7 +34,7 @@ impl FrontEnd {
     /// Statistics go under `name`. `reasons` are the layer's reasons for not caching.
     pub fn new(cache: &Cache, name: &str, reasons: &'static [&str], decode: Arc<Decode>) -> Self {
         let config = cache.parts().config.clone();
-        let context = LayerContext { meter: config.telemetry.meter(name, reasons), config };
+        let context = LayerContext { meter: config.telemetry.meter(name, reasons), budget: cache.parts().budget.clone(), config };
         Self { cache: cache.clone(), context: Arc::new(context), decode }
     }
 
@@ -56,15 +59,28 @@ impl FrontEnd {
 
     /// Starts the background work that a memory hit has claimed.
     pub fn refresh<L: Load>(&self, claim: RefreshClaim, load: L) {
-        self.pipeline(claim.entry().key().clone()).refresh(claim, load);
+        self.pipeline(claim.entry().key().clone(), load.route()).refresh(claim, load);
     }
 
     /// Answers a request from either tier, from another request's load, or from its own.
     pub async fn fetch<L: Load>(&self, key: Key, load: L, mode: FetchMode) -> Answer<L> {
         self.cache.instance().start();
-        let answer = self.pipeline(key).fetch(load, mode).await;
+        let answer = self.pipeline(key, load.route()).fetch(load, mode).await;
         answer.event().inspect(|&event| self.context.meter.count(event));
         answer
+    }
+
+    /// Answers from either tier if that has a value which `accepts` allows, and never loads.
+    pub async fn get(
+        &self,
+        key: Key,
+        route: RouteName<'_>,
+        accepts: impl FnOnce(&AnyValue) -> bool,
+    ) -> Option<Hit> {
+        self.cache.instance().start();
+        let hit = self.pipeline(key, route).get().await.filter(|hit| accepts(hit.value()))?;
+        self.context.meter.count(hit.event());
+        Some(hit)
     }
 
     /// Invalidates at once. The future tells when the fleet has it, and may be dropped.
@@ -83,13 +99,14 @@ impl FrontEnd {
         ToEnd::new(write, self.cache.parts().tasks.clone(), self.context.config.load_timeout)
     }
 
-    pub(crate) fn pipeline(&self, key: Key) -> Pipeline {
+    pub(crate) fn pipeline(&self, key: Key, route: RouteName<'_>) -> Pipeline {
         let key = match &self.context.config.release {
             Some(release) => key.in_release(release),
             None => key,
         };
         let meter = self.context.meter.clone();
-        Pipeline::new(self.cache.parts().clone(), key, self.decode.clone(), meter)
+        let route = self.cache.parts().routes.get(meter.name(), route);
+        Pipeline::new(self.cache.parts().clone(), key, route, self.decode.clone(), meter)
     }
 }
 
@@ -97,6 +114,7 @@ impl FrontEnd {
 /// a load may hold it.
 pub struct LayerContext {
     meter: Arc<Meter>,
+    budget: Arc<BodyBudget>,
     config: Arc<Config>,
 }
 
@@ -110,6 +128,22 @@ impl LayerContext {
     /// The largest value that is stored, in bytes.
     pub fn max_entry_size(&self) -> usize {
         self.config.max_entry_size
+    }
+
+    /// An empty share of the bytes that bodies under way may take.
+    pub fn room(&self) -> Room {
+        self.budget.room()
+    }
+
+    /// How long requests wait for a load.
+    pub fn load_timeout(&self) -> Duration {
+        self.config.load_timeout
+    }
+
+    /// Runs part of the current load in a task that may outlive the cache, as a response can.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let task = Scope::current().carry(task.in_current_span());
+        Tasks::new(self.config.executor.clone()).spawn(task);
     }
 
     /// A configured TTL, less its jitter.

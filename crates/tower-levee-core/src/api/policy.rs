@@ -27,6 +27,8 @@ pub struct CachePolicy {
     pub stale_while_revalidate: Option<Duration>,
     /// See [`stale_if_error`](Self::stale_if_error()).
     pub stale_if_error: Option<Duration>,
+    /// See [`soft_timeout`](Self::soft_timeout()).
+    pub soft_timeout: Option<Duration>,
     /// See [`tag`](Self::tag()).
     pub tags: Vec<String>,
     /// See [`no_store`](Self::no_store()).
@@ -51,10 +53,17 @@ impl CachePolicy {
         self
     }
 
-    /// For this long after its TTL, the entry stands in for a load that fails or finds the
-    /// origin full. Callers who wait for another's load also get it at the load timeout.
+    /// For this long after its TTL, the entry stands in for a load that fails, finds the origin
+    /// full, or passes the load timeout.
     pub fn stale_if_error(mut self, window: Duration) -> Self {
         self.stale_if_error = Some(window);
+        self
+    }
+
+    /// Inside its [`stale_if_error`](Self::stale_if_error()) window, the entry also answers a request
+    /// that has waited this long for a load. The load goes on, and is stored.
+    pub fn soft_timeout(mut self, timeout: Duration) -> Self {
+        self.soft_timeout = Some(timeout);
         self
     }
 
@@ -80,6 +89,7 @@ impl CachePolicy {
         self.ttl = self.ttl.or(other.ttl);
         self.stale_while_revalidate = self.stale_while_revalidate.or(other.stale_while_revalidate);
         self.stale_if_error = self.stale_if_error.or(other.stale_if_error);
+        self.soft_timeout = self.soft_timeout.or(other.soft_timeout);
         self.no_store |= other.no_store;
         self.tags(&other.tags)
     }

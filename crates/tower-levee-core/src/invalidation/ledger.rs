@@ -86,8 +86,7 @@ impl Ledger {
     /// Whether a new entry may go into memory. If a purge of any kind has overtaken its load or
     /// read, it is retired, and only the requests that came before that purge may have it.
     pub fn admit(&self, entry: &Entry) -> bool {
-        let purged = self.since_checked(entry);
-        let is_overtaken = purged.is_removed || purged.is_replaced || purged.expired_at.is_some();
+        let is_overtaken = self.since_checked(entry).is_any();
         if is_overtaken {
             entry.retire();
         }
@@ -123,6 +122,11 @@ impl Ledger {
         purged.is_removed || purged.expired_at.is_some()
     }
 
+    /// Whether a purge of any kind may have named one of `tags` after the position `since`.
+    pub fn has_changed_since(&self, tags: &[Tag], since: u64) -> bool {
+        self.since(tags.iter().copied(), since).is_any()
+    }
+
     /// Changes when the ledger is about to forget purges. An entry that is not checked before the
     /// next change counts as purged.
     pub fn generation(&self) -> u64 {
@@ -144,6 +148,12 @@ impl Ledger {
 
     fn cell(&self, tag: Tag) -> &AtomicU64 {
         &self.filter[tag.fingerprint() as usize % CELLS]
+    }
+}
+
+impl Purged {
+    fn is_any(&self) -> bool {
+        self.is_removed || self.is_replaced || self.expired_at.is_some()
     }
 }
 

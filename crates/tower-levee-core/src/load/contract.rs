@@ -5,8 +5,9 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use futures_util::future::BoxFuture;
 
+use super::{Room, RouteName};
 use crate::config::Config;
 use crate::memory::RefreshClaim;
 use crate::model::{AnyValue, Entry, Freshness, Lifetime, Source, Tag, Trust};
@@ -20,6 +21,14 @@ pub trait Load: Send + 'static {
 
     /// Whether an entry's value, or the failure of another request's load, suits this request.
     fn accepts(&self, value: &(dyn Any + Send + Sync)) -> bool;
+
+    /// The route whose share of the origin's slots it uses.
+    fn route(&self) -> RouteName<'_>;
+
+    /// Whether the request can be answered with the head of an [`Unfinished`] load.
+    fn can_follow(&self) -> bool {
+        false
+    }
 
     /// Whether the request is part of a load that has an origin slot. The engine sees that by
     /// itself unless the request has changed tasks since.
@@ -38,7 +47,8 @@ pub trait Load: Send + 'static {
 
 /// Calls the origin as if there were no cache.
 pub(crate) async fn run_uncached<L: Load>(load: L) -> L::Reply {
-    Box::pin(load.run(LoadContext { audience: Audience::Alone, previous: None })).await.0
+    let context = LoadContext { audience: Audience::Alone, previous: None, has_slot: true };
+    Box::pin(load.run(context)).await.0
 }
 
 /// What a request does when it misses.
@@ -46,8 +56,6 @@ pub(crate) async fn run_uncached<L: Load>(load: L) -> L::Reply {
 pub enum FetchMode {
     /// It shares one load with the other requests for its key.
     Shared,
-    /// It loads by itself, as a bypass would.
-    Alone,
     /// It loads by itself, even if there is an entry that it accepts.
     Reload,
 }
@@ -59,7 +67,7 @@ pub enum Audience {
     Flight,
     /// Later requests. The one that started it has its answer.
     Refresh,
-    /// Its own request. It has neither a lease nor an origin slot.
+    /// Its own request. It has no flight and no lease.
     Alone,
 }
 
@@ -69,6 +77,8 @@ pub struct LoadContext {
     pub audience: Audience,
     /// The entry that it would replace, if the request accepts that.
     pub previous: Option<Hit>,
+    /// Whether it, or a load around it, has an origin slot.
+    pub has_slot: bool,
 }
 
 /// How a load ended.
@@ -77,14 +87,34 @@ pub enum Verdict {
     Store(Box<Fill>),
     /// Waiters get the value, but it is too large to store.
     TooLarge(Box<Fill>),
-    /// Nobody else may have the reply. The old entry goes, and the key skips the queue for a while.
-    Uncacheable,
-    /// Like `Uncacheable` for now, but the reply is still arriving and may yet be stored.
-    Streaming(oneshot::Receiver<Box<Fill>>),
-    /// The reply is only a part, such as a range, and says nothing about the key.
+    /// Nobody else may have the reply, and the old entry goes. The tags are those that it named.
+    Uncacheable(Uncacheable, Vec<Tag>),
+    /// The caller has its reply, but the load goes on.
+    Unfinished(Unfinished),
+    /// The reply is not all there is, and says nothing about the key. Each waiter loads for itself.
     Partial,
     /// The origin failed. Waiters get this, if anything. The old entry stays.
     Failed(Option<AnyValue>),
+}
+
+/// Why a reply cannot be an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Uncacheable {
+    /// It is a success that is not to be kept. Its key stops queueing for a while, and its route
+    /// may be one that is never stored.
+    Forbidden,
+    /// It is too large. Its key stops queueing for a while.
+    TooLarge,
+    /// It is an error that concerns only this request, such as a 404. The next may well succeed.
+    Rejected,
+}
+
+/// The rest of a load. It keeps its flight and its origin slot.
+pub struct Unfinished {
+    /// What waiters can follow while the body arrives. It is never stored.
+    pub head: Option<Box<Fill>>,
+    /// How it ends.
+    pub rest: BoxFuture<'static, Verdict>,
 }
 
 /// Appends a value's form in Redis to a buffer.
@@ -105,6 +135,8 @@ pub struct Fill {
     pub lifetime: Lifetime,
     /// From [`Tag::collect`].
     pub tags: Vec<Tag>,
+    /// The room that it took while it was read. It needs room until Redis has it.
+    pub room: Room,
 }
 
 /// An entry in the hands of one request.
@@ -143,6 +175,11 @@ impl Hit {
     /// The tags that its load named.
     pub fn tags(&self) -> &[Tag] {
         self.entry.named_tags()
+    }
+
+    /// The spans of its life.
+    pub fn lifetime(&self) -> Lifetime {
+        self.entry.meta().lifetime
     }
 
     pub(crate) fn claim(&self, trust: Trust, config: &Config) -> Option<RefreshClaim> {

@@ -9,7 +9,13 @@ use tokio::sync::oneshot;
 
 use crate::model::{Digest, Key};
 
-type Table<T> = Arc<Mutex<HashMap<Digest, Vec<oneshot::Sender<T>>>>>;
+type Table<T> = Arc<Mutex<HashMap<Digest, Waiters<T>>>>;
+
+struct Waiters<T> {
+    senders: Vec<oneshot::Sender<T>>,
+    /// What the leader has published ahead of its outcome.
+    published: Option<T>,
+}
 
 pub(crate) struct Flights<T>(Table<T>);
 
@@ -34,40 +40,71 @@ impl<T: Clone> Flights<T> {
     pub fn join(&self, key: &Key) -> Role<T> {
         match self.0.lock().entry(*key.digest()) {
             Entry::Vacant(vacant) => {
-                vacant.insert(Vec::new());
+                vacant.insert(Waiters { senders: Vec::new(), published: None });
                 Role::Leader(Flight { table: Some(self.0.clone()), key: *key.digest() })
             }
-            Entry::Occupied(mut flight) => {
-                let waiters = flight.get_mut();
-                if waiters.len() == waiters.capacity() {
-                    // Callers who hung up must not pile up behind a slow load.
-                    waiters.retain(|waiter| !waiter.is_closed());
-                    waiters.reserve(waiters.len());
+            Entry::Occupied(flight) => Role::Waiter(match &flight.get().published {
+                Some(published) => {
+                    let (sender, receiver) = oneshot::channel();
+                    let _ = sender.send(published.clone());
+                    receiver
                 }
-                let (waiter, outcome) = oneshot::channel();
-                waiters.push(waiter);
-                Role::Waiter(outcome)
-            }
+                None => flight.into_mut().add(),
+            }),
         }
+    }
+
+    /// Waits on for the flight of `key`, if there is one, past what it has already published.
+    pub fn rejoin(&self, key: &Key) -> Option<oneshot::Receiver<T>> {
+        self.0.lock().get_mut(key.digest()).map(Waiters::add)
+    }
+}
+
+impl<T> Waiters<T> {
+    fn add(&mut self) -> oneshot::Receiver<T> {
+        if self.senders.len() == self.senders.capacity() {
+            // Callers who hung up must not pile up behind a slow load.
+            self.senders.retain(|sender| !sender.is_closed());
+            self.senders.reserve(self.senders.len());
+        }
+        let (sender, receiver) = oneshot::channel();
+        self.senders.push(sender);
+        receiver
     }
 }
 
 impl<T: Clone> Flight<T> {
+    /// Gives `early` to every waiter, and to all who join from now on.
+    pub fn publish(&self, early: T) {
+        let senders = self.table.as_ref().and_then(|table| {
+            let mut table = table.lock();
+            let waiters = table.get_mut(&self.key)?;
+            waiters.published = Some(early.clone());
+            Some(std::mem::take(&mut waiters.senders))
+        });
+        send_to_all(senders, &early);
+    }
+
     /// Gives `outcome` to every waiter, and back. The next request for the key starts a new flight.
     pub fn land(mut self, outcome: T) -> T {
-        for waiter in self.end() {
-            let _ = waiter.send(outcome.clone());
-        }
+        send_to_all(self.end(), &outcome);
         outcome
     }
 
-    fn end(&mut self) -> Vec<oneshot::Sender<T>> {
-        self.table.take().and_then(|table| table.lock().remove(&self.key)).unwrap_or_default()
+    fn end(&mut self) -> Option<Vec<oneshot::Sender<T>>> {
+        let waiters = self.table.take()?.lock().remove(&self.key)?;
+        Some(waiters.senders)
     }
 }
 
 impl<T: Clone> Drop for Flight<T> {
     fn drop(&mut self) {
         self.end();
+    }
+}
+
+fn send_to_all<T: Clone>(senders: Option<Vec<oneshot::Sender<T>>>, value: &T) {
+    for sender in senders.into_iter().flatten() {
+        let _ = sender.send(value.clone());
     }
 }

@@ -1,47 +1,58 @@
 //! Marks the keys whose last load could not be shared. Their requests gain nothing by queueing for
-//! a flight or a lease, so for a while they go straight to the origin.
+//! a flight or a lease, so for a while they load in parallel, each with an origin slot.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::model::Key;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::invalidation::Ledger;
+use crate::model::{Key, Start, Tag};
 use crate::runtime::Time;
 
 const CELLS: usize = 4096;
-const MARK_SECONDS: u64 = 10;
-const LOW_HALF: u64 = u32::MAX as u64;
+const MARK_LIFE: Duration = Duration::from_secs(10);
 
-/// Each cell holds half of a key's fingerprint and the second at which its mark ends. A key that
-/// loses its cell to another queues once more.
-pub(crate) struct HitForPass(Box<[AtomicU64]>);
+/// A key that loses its cell to another queues once more.
+pub(crate) struct HitForPass {
+    cells: Box<[Mutex<Option<Box<Mark>>>]>,
+    ledger: Arc<Ledger>,
+}
+
+struct Mark {
+    fingerprint: u64,
+    until: Time,
+    /// An invalidation of one of these after `position` ends the mark, as it would an entry.
+    tags: Vec<Tag>,
+    position: u64,
+}
 
 impl HitForPass {
-    pub fn new() -> Self {
-        Self((0..CELLS).map(|_| AtomicU64::new(0)).collect())
+    pub fn new(ledger: Arc<Ledger>) -> Self {
+        Self { cells: (0..CELLS).map(|_| Mutex::default()).collect(), ledger }
     }
 
-    pub fn mark(&self, key: &Key, now: Time) {
-        let (cell, mark) = self.cell(key);
-        cell.store(mark | (second(now) + MARK_SECONDS).min(LOW_HALF), Relaxed);
+    /// Marks a key whose load began at `start`, and named these `tags`.
+    pub fn mark(&self, key: &Key, tags: &[Tag], start: Start, now: Time) {
+        // Extend the mark by the load time, so that it cannot expire while the next load runs.
+        let until = now + (now - start.time) + MARK_LIFE;
+        let (fingerprint, tags) = (key.fingerprint(), [&key.implicit_tags(), tags].concat());
+        *self.cell(key) = Some(Box::new(Mark { fingerprint, until, tags, position: start.position }));
     }
 
     pub fn is_marked(&self, key: &Key, now: impl FnOnce() -> Time) -> bool {
-        let (cell, mark) = self.cell(key);
-        let found = cell.load(Relaxed);
-        found & !LOW_HALF == mark && second(now()) < found & LOW_HALF
+        self.cell(key).as_ref().is_some_and(|mark| {
+            mark.fingerprint == key.fingerprint()
+                && now() < mark.until
+                && !self.ledger.has_changed_since(&mark.tags, mark.position)
+        })
     }
 
     pub fn unmark(&self, key: &Key) {
-        let (cell, mark) = self.cell(key);
-        let clear_if_ours = |found| (found & !LOW_HALF == mark).then_some(0);
-        let _ = cell.fetch_update(Relaxed, Relaxed, clear_if_ours);
+        self.cell(key).take_if(|mark| mark.fingerprint == key.fingerprint());
     }
 
-    fn cell(&self, key: &Key) -> (&AtomicU64, u64) {
-        let fingerprint = key.fingerprint();
-        (&self.0[fingerprint as usize % CELLS], fingerprint & !LOW_HALF)
+    fn cell(&self, key: &Key) -> MutexGuard<'_, Option<Box<Mark>>> {
+        self.cells[key.fingerprint() as usize % CELLS].lock()
     }
-}
-
-fn second(time: Time) -> u64 {
-    (time - Time(0)).as_secs()
 }

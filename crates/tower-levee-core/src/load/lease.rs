@@ -34,10 +34,11 @@ pub(crate) enum LeaseAttempt {
 }
 
 /// The condition on which a load's entry is written to Redis. If that is a lease, dropping the
-/// permit releases it as failed.
+/// permit releases it for the next instance to take.
 pub(crate) struct WritePermit {
     fence: Fence,
-    lease: Option<oneshot::Sender<Option<Outcome>>>,
+    /// What ends the lease, and the stamp that the key had when it was taken.
+    lease: Option<(oneshot::Sender<Option<Outcome>>, Stamp)>,
 }
 
 impl Leases {
@@ -56,11 +57,11 @@ impl Leases {
         // Listen first, because the holder can finish right after Redis has refused us.
         let waiter = session.wait_for_lease(key);
         let holder = self.config.random.draw();
-        let grant = session.send(|remote| remote.acquire(key, seen, holder, self.config.lease));
+        let grant = session.send(|remote| remote.acquire(key, seen.clone(), holder, self.config.lease));
         Ok(match grant.await? {
             Grant::Granted => LeaseAttempt::Granted(WritePermit {
                 fence: Fence::Lease(holder),
-                lease: Some(self.hold(key, holder)),
+                lease: Some((self.hold(key, holder), seen)),
             }),
             Grant::EntryChanged => LeaseAttempt::EntryChanged,
             Grant::HeldElsewhere => {
@@ -78,15 +79,15 @@ impl Leases {
         self.tasks.spawn(async move {
             let outcome = tokio::select! {
                 biased;
-                outcome = ended => outcome.unwrap_or(Some(Outcome::Failed)),
-                () = releasing.cancelled() => Some(Outcome::Failed),
+                outcome = ended => outcome.unwrap_or(Some(Outcome::Released)),
+                () = releasing.cancelled() => Some(Outcome::Released),
                 () = renew_until_lost(&link, key, holder, length) => None,
             };
             // A lease outlives the session that took it, so this waits a little for another.
             if let Some(outcome) = outcome
                 && let Some(session) = link.session_within(POLL).await
             {
-                let outdates_entry = matches!(outcome, Outcome::Uncacheable | Outcome::TooLarge);
+                let outdates_entry = matches!(outcome, Outcome::Uncacheable | Outcome::Removed);
                 let change = if outdates_entry { Change::Remove } else { Change::Keep };
                 let fence = Fence::Lease(holder);
                 let _ = session.send(|remote| remote.finish(key, fence, change, outcome)).await;
@@ -128,6 +129,14 @@ impl WritePermit {
     /// Ends the lease, if there is one, and tells its waiters the outcome. `None` says that a write
     /// has done so already, or has found the lease lost.
     pub fn release(self, outcome: Option<Outcome>) {
-        let _ = self.lease.map(|lease| lease.send(outcome));
+        let _ = self.lease.map(|(lease, _)| lease.send(outcome));
+    }
+
+    /// Lets the other instances load. The entry is still written unless one of them is quicker.
+    pub fn give_up_lease(&mut self) {
+        if let Some((lease, seen)) = self.lease.take() {
+            let _ = lease.send(Some(Outcome::NotStored));
+            self.fence = Fence::Unchanged(seen);
+        }
     }
 }

@@ -1,75 +1,241 @@
-//! The origin limit: each load takes one of a fixed number of slots.
+//! The origin limit: each load takes one of a fixed number of slots, which routes share fairly.
+//!
+//! A route may take a slot while it holds fewer than seven times as many as it would leave free. So
+//! one route alone gets seven eighths of them, routes that compete end up with equal shares, and the
+//! last slot is always for a route that has none.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
 
 use super::contract::Refusal;
+use super::routes::Route;
 
-pub(crate) struct OriginSlots {
-    free: Arc<Semaphore>,
-    /// Reloads of copies that could stand in take at most half the slots.
-    for_reloads: Arc<Semaphore>,
-    limit: usize,
-    peak: AtomicUsize,
-}
+const HELD_PER_FREE: usize = 7;
 
-pub(crate) struct Slot {
-    _permits: (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>),
-}
+/// A refresh keeps no caller waiting, but it holds the key's lease.
+const REFRESH_WAIT: Duration = Duration::from_secs(1);
+
+pub(crate) struct OriginSlots(Mutex<State>);
 
 /// What a load asks of the origin limit.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SlotNeed {
+    /// Its key is being read, so it comes before the loads that wait.
+    Refresh,
     /// It has a caller and nothing else to answer with, so it waits for a slot.
     Wait,
+    /// It reloads a copy that could stand in. Those take only free slots, and half of all at most.
+    Reload,
     /// It is part of a load that has a slot.
     Nested,
-    /// A refresh takes only a free slot.
-    IfFree,
-    /// So does the reload of a copy that Redis cannot confirm, and only while reloads have room.
-    Reload,
+}
+
+/// A load's place in the queue, and then its slot. A load that needs none has an empty one.
+pub(crate) struct Slot(Option<(Arc<OriginSlots>, Arc<Route>, Ticket)>);
+
+/// Tickets are served in their order.
+type Ticket = (SlotNeed, u64);
+
+#[derive(Default)]
+struct State {
+    limit: usize,
+    /// The routes that have loads, by id.
+    lanes: BTreeMap<u64, Lane>,
+    /// Loads past their timeout, which go on only until their slot is needed.
+    overdue: BTreeMap<Ticket, (Arc<Route>, watch::Sender<()>)>,
+    running: usize,
+    waiting: usize,
+    reloads: usize,
+    peak: usize,
+    tickets: u64,
+}
+
+struct Lane {
+    route: Arc<Route>,
+    running: BTreeSet<Ticket>,
+    waiting: BTreeMap<Ticket, oneshot::Sender<()>>,
 }
 
 impl OriginSlots {
     pub fn new(limit: usize) -> Self {
-        let [free, for_reloads] =
-            [limit, (limit / 2).max(1)].map(|count| Arc::new(Semaphore::new(count)));
-        Self { free, for_reloads, limit, peak: AtomicUsize::new(0) }
+        Self(Mutex::new(State { limit, ..State::default() }))
     }
 
-    /// Gives the slot that the load needs, if it needs one. An error says that there is none for it.
-    pub async fn take(&self, need: SlotNeed, wait: Duration) -> Result<Option<Slot>, Refusal> {
-        let if_free = |slots: &Arc<Semaphore>| {
-            slots.clone().try_acquire_owned().map_err(|_| Refusal::Overloaded)
-        };
-        let for_reload = match need {
-            SlotNeed::Nested => return Ok(None),
-            SlotNeed::Reload => Some(if_free(&self.for_reloads)?),
-            SlotNeed::Wait | SlotNeed::IfFree => None,
-        };
-        let permit = match if_free(&self.free) {
-            Err(refusal) if need == SlotNeed::Wait && !wait.is_zero() => {
-                let permit = tokio::time::timeout(wait, self.free.clone().acquire_owned()).await;
-                permit.ok().and_then(Result::ok).ok_or(refusal)?
+    /// Gives the slot that the load needs. An error says that none came free in time.
+    pub async fn take(
+        self: &Arc<Self>,
+        route: &Arc<Route>,
+        need: SlotNeed,
+        origin_wait: Duration,
+    ) -> Result<Slot, Refusal> {
+        let (slot, turn) = {
+            let mut state = self.0.lock();
+            if need == SlotNeed::Nested || route.is_never_stored() {
+                return Ok(Slot(None));
+            } else if need == SlotNeed::Reload && !state.has_room_for_reload(route) {
+                return Err(Refusal::Overloaded);
             }
-            permit => permit?,
+            let (ticket, turn) = state.enter(route, need);
+            (Slot(Some((self.clone(), route.clone(), ticket))), turn)
         };
-        self.peak.fetch_max(self.in_use(), Relaxed);
-        Ok(Some(Slot { _permits: (permit, for_reload) }))
+        if let Some(turn) = turn {
+            let wait = if need == SlotNeed::Refresh { REFRESH_WAIT } else { origin_wait };
+            let is_called = !wait.is_zero() && timeout(wait, turn).await.is_ok();
+            is_called.then_some(()).ok_or(Refusal::Overloaded)?;
+        }
+        let overdue = self.0.lock().take_overdue_in_the_way(route);
+        if let Some(overdue) = overdue {
+            overdue.send_replace(());
+            overdue.closed().await;
+        }
+        Ok(slot)
     }
 
-    pub fn has_room_for_reload(&self) -> bool {
-        self.free.available_permits() > 0 && self.for_reloads.available_permits() > 0
+    /// A successful response of `route` could not be stored. If that shows the route never to be,
+    /// its loads leave their slots and the queue.
+    pub fn note_unstored(&self, route: &Route) {
+        route.note_unstored();
+        if route.is_never_stored() {
+            let mut state = self.0.lock();
+            state.overdue.retain(|_, (theirs, _)| theirs.id() != route.id());
+            if let Some(lane) = state.lanes.remove(&route.id()) {
+                state.waiting -= lane.waiting.len();
+                state.release(route, lane.running.len());
+            }
+        }
     }
 
-    pub fn in_use(&self) -> usize {
-        self.limit - self.free.available_permits()
+    pub fn has_room_for_reload(&self, route: &Route) -> bool {
+        self.0.lock().has_room_for_reload(route)
     }
 
-    pub fn peak(&self) -> usize {
-        self.peak.load(Relaxed)
+    /// The slots that are in use, and the most that ever were.
+    pub fn usage(&self) -> (usize, usize) {
+        let state = self.0.lock();
+        (state.running, state.peak)
+    }
+}
+
+impl State {
+    fn admits(&self, route: &Route) -> bool {
+        let held = self.lanes.get(&route.id()).map_or(0, |lane| lane.running.len());
+        let Some(left) = (self.limit - self.running).checked_sub(1) else { return false };
+        (held == 0 || held < HELD_PER_FREE * left) && route.limit().is_none_or(|it| it.free() > 0)
+    }
+
+    fn has_room_for_reload(&self, route: &Route) -> bool {
+        self.reloads < (self.limit / 2).max(1) && self.admits(route)
+    }
+
+    /// Gives the load's ticket, and what tells it of its turn if it has to wait.
+    fn enter(&mut self, route: &Arc<Route>, need: SlotNeed) -> (Ticket, Option<oneshot::Receiver<()>>) {
+        self.tickets += 1;
+        self.reloads += usize::from(need == SlotNeed::Reload);
+        // Nobody who waits could be admitted, so a load that can be jumps no queue.
+        let (ticket, is_admitted) = ((need, self.tickets), self.admits(route));
+        let lane = self.lanes.entry(route.id()).or_insert_with(|| Lane {
+            route: route.clone(),
+            running: BTreeSet::new(),
+            waiting: BTreeMap::new(),
+        });
+        if is_admitted {
+            self.start(route.id(), ticket);
+            return (ticket, None);
+        }
+        let (call, turn) = oneshot::channel();
+        lane.waiting.insert(ticket, call);
+        self.waiting += 1;
+        (ticket, Some(turn))
+    }
+
+    fn start(&mut self, route: u64, ticket: Ticket) {
+        let lane = self.lanes.get_mut(&route).expect("a ticket has a lane");
+        // Dropping its sender calls a load that waits.
+        self.waiting -= usize::from(lane.waiting.remove(&ticket).is_some());
+        lane.running.insert(ticket);
+        lane.route.limit().inspect(|limit| limit.add(1));
+        self.running += 1;
+        self.peak = self.peak.max(self.running);
+    }
+
+    /// Returns whether the ticket had a slot.
+    fn leave(&mut self, route: &Route, ticket: Ticket) -> bool {
+        let Some(lane) = self.lanes.get_mut(&route.id()) else { return false };
+        self.waiting -= usize::from(lane.waiting.remove(&ticket).is_some());
+        let had_slot = lane.running.remove(&ticket);
+        if lane.running.is_empty() && lane.waiting.is_empty() {
+            self.lanes.remove(&route.id());
+        }
+        if had_slot {
+            self.release(route, 1);
+        }
+        had_slot
+    }
+
+    /// Hands slots on: to refreshes first, and then to the route that holds the fewest.
+    fn release(&mut self, route: &Route, slots: usize) {
+        self.running -= slots;
+        route.limit().inspect(|limit| limit.remove(slots));
+        while self.waiting > 0 && self.running < self.limit {
+            let candidates = self.lanes.iter().filter_map(|(&id, lane)| {
+                let (&(need, number), _) = lane.waiting.first_key_value()?;
+                self.admits(&lane.route).then_some((need, lane.running.len(), number, id))
+            });
+            let Some((need, _, number, id)) = candidates.min() else { return };
+            self.start(id, (need, number));
+        }
+    }
+
+    /// The oldest overdue load, if a load of `route` that starts now would pass a limit beside it.
+    fn take_overdue_in_the_way(&mut self, route: &Route) -> Option<watch::Sender<()>> {
+        let address = |route: &Route| route.limit().map(Arc::as_ptr);
+        let mut of_layer = self.overdue.iter().filter(|(_, (it, _))| address(it) == address(route));
+        let (&ticket, _) = match route.limit() {
+            Some(limit) if of_layer.clone().count() > limit.free() => of_layer.next()?,
+            _ if self.running + self.overdue.len() > self.limit => self.overdue.iter().next()?,
+            _ => return None,
+        };
+        Some(self.overdue.remove(&ticket)?.1)
+    }
+}
+
+impl Slot {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Lets `load` go on without its slot, and cancels it once another load needs that.
+    pub async fn until_needed<F: Future + Unpin>(self, mut load: F) -> Option<F::Output> {
+        let (cancel, mut cancelled) = watch::channel(());
+        if let Some((slots, route, ticket)) = &self.0 {
+            let mut state = slots.0.lock();
+            if state.leave(route, *ticket) {
+                state.overdue.insert(*ticket, (route.clone(), cancel));
+            }
+        }
+        let output = tokio::select! {
+            biased;
+            output = &mut load => Some(output),
+            Ok(()) = cancelled.changed() => None,
+        };
+        // The next load starts when the receiver is dropped, so this one must be gone by then.
+        drop(load);
+        output
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        if let Some((slots, route, ticket)) = &self.0 {
+            let mut state = slots.0.lock();
+            state.reloads -= usize::from(ticket.0 == SlotNeed::Reload);
+            state.overdue.remove(ticket);
+            state.leave(route, *ticket);
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::{Encode, Fill, Load, Refusal, Slot, Verdict, WritePermit};
+use super::{Audience, Encode, Fill, Flight, Load, Refusal, Room, Slot, Verdict, WritePermit};
 use crate::config::Config;
 use crate::model::{Entry, EntryMeta, Key, Source, Start};
 use crate::remote::Stamp;
@@ -21,14 +21,34 @@ pub(crate) struct Found {
     pub stamp: Option<Stamp>,
 }
 
-/// What a flight gives its waiters. With `None` they start again.
-pub(crate) type Landing = Option<Result<(Arc<Entry>, Source), Refusal>>;
+/// What a flight gives its waiters.
+#[derive(Clone)]
+pub(crate) enum Landing {
+    Entry(Arc<Entry>, Source),
+    /// The head of a body that is still arriving. The flight goes on.
+    Head(Arc<Entry>),
+    Refused(Refusal),
+    /// There is nothing to share, so each loads for itself.
+    LoadAlone,
+    StartAgain,
+}
 
-/// What a flight gives its leader: the reply, or else the load back, unused.
-pub(crate) type Led<L> = Result<OwnReply<L>, (L, Landing)>;
+/// What a load's task gives the request that started it.
+pub(crate) enum Led<L: Load> {
+    Loaded(OwnReply<L>),
+    /// The request has its load back.
+    Landed(Landing, L),
+    Cancelled,
+}
 
-/// What a flight needs in order to load, or else how it lands without a load.
-pub(crate) type Turn = Result<(Option<WritePermit>, Option<Slot>), Landing>;
+/// Those for whom a load runs. A refresh has no caller, and a request that loads alone no flight.
+pub(crate) struct Party<L: Load> {
+    flight: Option<Flight<Landing>>,
+    caller: Option<oneshot::Sender<Led<L>>>,
+}
+
+/// What a load needs before it may begin, or else how its flight lands without it.
+pub(crate) type Turn = Result<(Option<WritePermit>, Slot), Landing>;
 
 /// What a load gives the request that ran it, and what it means for the key.
 pub(crate) type Ran<L> = (OwnReply<L>, Verdict);
@@ -39,31 +59,65 @@ pub(crate) struct OwnReply<L: Load> {
     pub failed: bool,
 }
 
-/// What a verdict gives the waiters, and what is left to store when they have it.
-pub(crate) type Kept = (Landing, Option<PendingStore>);
-
-pub(crate) enum PendingStore {
-    Entry(Arc<Entry>, Encode, WritePermit),
-    /// A body that is still arriving. Its caller sets the pace, so the load counts as ended then.
-    Body(oneshot::Receiver<Box<Fill>>, Start, Time, Option<WritePermit>),
+/// An entry that is in memory, on its way to Redis.
+pub(crate) struct PendingStore {
+    pub entry: Arc<Entry>,
+    pub encode: Encode,
+    pub permit: WritePermit,
+    pub room: Room,
 }
 
-/// The entry of a load that ran from `start` to `end`, and the way to encode its value.
+impl<L: Load> Party<L> {
+    pub fn new(flight: Option<Flight<Landing>>, caller: Option<oneshot::Sender<Led<L>>>) -> Self {
+        Self { flight, caller }
+    }
+
+    pub fn audience(&self) -> Audience {
+        match (&self.flight, &self.caller) {
+            (None, _) => Audience::Alone,
+            (_, None) => Audience::Refresh,
+            _ => Audience::Flight,
+        }
+    }
+
+    /// Only the first answer counts.
+    pub fn answer_caller(&mut self, led: Led<L>) {
+        let _ = self.caller.take().map(|caller| caller.send(led));
+    }
+
+    pub async fn caller_gone(&mut self) {
+        if let Some(caller) = &mut self.caller {
+            caller.closed().await;
+        }
+    }
+
+    pub fn publish(&self, head: Arc<Entry>) {
+        self.flight.as_ref().inspect(|flight| flight.publish(Landing::Head(head)));
+    }
+
+    pub fn land(&mut self, landing: &Landing) {
+        self.flight.take().map(|flight| flight.land(landing.clone()));
+    }
+}
+
+/// The entry of a load that began at `start` and ends now, with what its store needs. Its age
+/// counts from `dated`, when the origin began to answer.
 pub(crate) fn make_entry(
     key: &Key,
     fill: Fill,
     start: Start,
-    end: Time,
+    dated: Time,
     config: &Config,
-) -> (Arc<Entry>, Encode) {
+) -> (Arc<Entry>, Encode, Room) {
+    let now = config.clock.now();
     let meta = EntryMeta {
         id: config.random.draw(),
         tags: key.implicit_tags().into_iter().chain(fill.tags).collect(),
-        loaded_at: end,
+        loaded_at: dated,
         lifetime: fill.lifetime.capped(),
-        load_time: end - start.time,
+        load_time: now - start.time,
     };
     // Without a fleet, there is no purge that the load could have missed.
-    let start = Start { time: if config.has_redis { start.time } else { end }, ..start };
-    (Entry::new(key.clone(), fill.value, fill.size, meta, start, config), fill.encode)
+    let start = Start { time: if config.has_redis { start.time } else { now }, ..start };
+    (Entry::new(key.clone(), fill.value, fill.size, meta, start, config), fill.encode, fill.room)
 }

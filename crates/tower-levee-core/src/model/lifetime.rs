@@ -5,6 +5,9 @@ use std::time::Duration;
 /// No part of a lifetime is longer, so that sums of them overflow neither here nor in Redis.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// The entry format has three bytes for its milliseconds.
+const LONGEST_SOFT_TIMEOUT: Duration = Duration::from_secs(3600);
+
 /// `−ln U` is below this for every `U` that 53 random bits can give.
 const LARGEST_DRAW: f64 = 37.0;
 
@@ -19,6 +22,8 @@ pub struct Lifetime {
     pub stale_if_error: Duration,
     /// Never served, but kept in Redis for the origin to confirm.
     pub revalidation: Duration,
+    /// How long a request waits for a load before the entry stands in for it.
+    pub soft_timeout: Option<Duration>,
 }
 
 impl Lifetime {
@@ -28,6 +33,7 @@ impl Lifetime {
             stale_while_revalidate: self.stale_while_revalidate.min(LONGEST),
             stale_if_error: self.stale_if_error.min(LONGEST),
             revalidation: self.revalidation.min(LONGEST),
+            soft_timeout: self.soft_timeout.map(|it| it.min(LONGEST_SOFT_TIMEOUT)),
         }
     }
 

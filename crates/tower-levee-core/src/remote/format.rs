@@ -8,10 +8,13 @@
 //! | 24 each | tag and token |
 //! | 32 | digest of the key |
 //! | 8 | end of the load, on Redis's clock |
-//! | 40 | fresh, stale-while-revalidate, stale-if-error, revalidation, load time |
+//! | 32 | fresh, stale-while-revalidate, stale-if-error, revalidation |
+//! | 5 | load time |
+//! | 3 | soft timeout in milliseconds plus one, or zero for none |
 //! | any | the front end's payload |
 //! | 4 | CRC-32 of all the above |
 //!
+//! The first release takes those last two for one long load time, and so only refreshes earlier.
 //! Every version must keep its tokens within the first [`HEAD_LEN`] bytes: a sweep looks there.
 
 use std::time::Duration;
@@ -75,10 +78,12 @@ pub(crate) fn encode(
     }
     out.put_slice(key);
     out.put_i64_le(meta.loaded_at.0 / 1000);
-    let Lifetime { fresh, stale_while_revalidate, stale_if_error, revalidation } = meta.lifetime;
-    for span in [fresh, stale_while_revalidate, stale_if_error, revalidation, meta.load_time] {
+    let Lifetime { fresh, stale_while_revalidate, stale_if_error, revalidation, soft_timeout } = meta.lifetime;
+    for span in [fresh, stale_while_revalidate, stale_if_error, revalidation] {
         out.put_u64_le(span.as_micros() as u64);
     }
+    out.put_uint_le(meta.load_time.as_micros().min((1 << 40) - 1) as u64, 5);
+    out.put_uint_le(soft_timeout.map_or(0, |it| it.as_millis() as u64 + 1), 3);
     payload(&mut out);
     out.put_u32_le(crc32fast::hash(&out));
     out.into()
@@ -102,9 +107,12 @@ pub(crate) fn decode(key: &Digest, value: &Bytes) -> Option<Record> {
     let loaded_at = Time(rest.try_get_i64_le().ok()?.checked_mul(1000)?);
     let mut span = || rest.try_get_u64_le().ok().map(Duration::from_micros);
     let (fresh, stale_while_revalidate, stale_if_error) = (span()?, span()?, span()?);
+    let revalidation = span()?;
+    let load_time = Duration::from_micros(rest.try_get_uint_le(5).ok()?);
+    let soft_timeout = rest.try_get_uint_le(3).ok()?.checked_sub(1).map(Duration::from_millis);
     let lifetime =
-        Lifetime { fresh, stale_while_revalidate, stale_if_error, revalidation: span()? };
-    let meta = EntryMeta { id, tags, loaded_at, lifetime: lifetime.capped(), load_time: span()? };
+        Lifetime { fresh, stale_while_revalidate, stale_if_error, revalidation, soft_timeout };
+    let meta = EntryMeta { id, tags, loaded_at, lifetime: lifetime.capped(), load_time };
     Some(Record { meta, tokens, payload: value.slice_ref(rest) })
 }
 

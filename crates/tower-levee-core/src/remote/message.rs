@@ -63,12 +63,14 @@ pub struct Announcement {
 pub enum Outcome {
     /// Its entry is in Redis, so they read it.
     Stored,
-    /// They try for the lease again.
+    /// The origin failed. They use their stale copies, or else load side by side.
     Failed,
+    /// It never got as far as an answer from the origin. They try for the lease again.
+    Released,
     /// They stop queueing for this key.
     Uncacheable,
     /// A purge overtook it, or Redis refused it. They load once, without the lease.
     NotStored,
-    /// The old entry is gone and the new one does not fit. They load once, without the lease.
-    TooLarge,
+    /// The old entry is gone and there is no new one. They load once, without the lease.
+    Removed,
 }

@@ -9,10 +9,10 @@ use serde::de::DeserializeOwned;
 use super::cached::Cached;
 use super::codec::{Codec, MessagePack};
 use super::error::{LoadError, SetError};
-use super::load::{Encoder, Reason, meter};
+use super::load::{Encoder, Reason, TypedLoad, meter};
 use super::lookup::{Lookup, ValueName, fixed, look_up};
 use crate::api::{Cache, CachePolicy, InvalidateError};
-use crate::front_end::{AnyValue, FrontEnd};
+use crate::front_end::{AnyValue, FrontEnd, LayerLimit, RouteName};
 use crate::model::PurgeKind;
 
 type Validate<T> = Arc<dyn Fn(&T) -> bool + Send + Sync>;
@@ -42,6 +42,7 @@ pub struct TypedCache<T> {
     version: u32,
     codec: Arc<dyn Codec<T>>,
     validate: Validate<T>,
+    limit: Option<Arc<LayerLimit>>,
 }
 
 impl<T: Send + Sync + 'static> TypedCache<T> {
@@ -70,13 +71,20 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
     #[must_use]
     pub fn validate(self, validate: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
         let earlier = self.validate;
-        Self::from_parts(
-            self.front_end.cache(),
-            self.name,
-            self.version,
-            self.codec,
-            Arc::new(move |value| earlier(value) && validate(value)),
-        )
+        let validate = Arc::new(move |value: &T| earlier(value) && validate(value));
+        let cache = self.front_end.cache();
+        Self { limit: self.limit, ..Self::from_parts(cache, self.name, self.version, self.codec, validate) }
+    }
+
+    /// The most loads that this and its clones run at once, within the cache's own `max_loads`.
+    ///
+    /// # Panics
+    ///
+    /// If `loads` is zero.
+    #[must_use]
+    #[track_caller]
+    pub fn max_loads(self, loads: usize) -> Self {
+        Self { limit: Some(LayerLimit::new(loads)), ..self }
     }
 
     fn from_parts(
@@ -107,6 +115,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
             version,
             codec,
             validate,
+            limit: None,
         }
     }
 
@@ -143,10 +152,8 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
 
     /// See [`Cache::get`].
     pub async fn get(&self, key: impl AsRef<str>) -> Option<Cached<T>> {
-        self.front_end.cache().instance().start();
-        let hit = self.front_end.pipeline(self.name_of(key.as_ref()).to_key::<T>()).get().await?;
-        self.front_end.context().meter().count(hit.event());
-        Cached::of(&hit)
+        let key = self.name_of(key.as_ref()).to_key::<T>();
+        Cached::of(&self.front_end.get(key, self.route(), |value| value.is::<T>()).await?)
     }
 
     /// See [`Cache::set`].
@@ -157,7 +164,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         value: T,
     ) -> Result<(), SetError> {
         let key = self.name_of(key.as_ref()).to_key::<T>();
-        let (cache, pipeline) = (self.front_end.cache(), self.front_end.pipeline(key.clone()));
+        let (cache, pipeline) = (self.front_end.cache(), self.front_end.pipeline(key.clone(), self.route()));
         let (verdict, reason) = self.encoder().verdict(&Arc::new(value), &policy.into());
         let purged = cache.without_waiting().purge(vec![key.subject()], PurgeKind::Overwrite).await;
         let is_shared = pipeline.set(verdict).await;
@@ -202,8 +209,16 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         &self.front_end
     }
 
-    pub(super) fn encoder(&self) -> Encoder<T> {
+    pub(super) fn load<P, F>(&self, policy: P, load: F) -> TypedLoad<T, P, F> {
+        TypedLoad { encoder: self.encoder(), limit: self.limit.clone(), policy, load }
+    }
+
+    fn encoder(&self) -> Encoder<T> {
         Encoder::new(self.front_end.context().clone(), self.codec.clone())
+    }
+
+    fn route(&self) -> RouteName<'_> {
+        RouteName { path: "", limit: self.limit.as_ref() }
     }
 
     #[inline]
@@ -220,6 +235,7 @@ impl<T> Clone for TypedCache<T> {
             name: self.name.clone(),
             codec,
             validate,
+            limit: self.limit.clone(),
             ..*self
         }
     }

@@ -7,7 +7,7 @@ use super::cached::Cached;
 use super::codec::Codec;
 use super::error::LoadError;
 use crate::api::{Cache, CachePolicy};
-use crate::front_end::{Fill, LayerContext, Lifetime, Load, LoadContext, Tag, Verdict};
+use crate::front_end::{Fill, LayerContext, LayerLimit, Lifetime, Load, LoadContext, RouteName, Tag, Uncacheable, Verdict};
 use crate::telemetry::Meter;
 
 /// Why a value is not cached.
@@ -64,7 +64,10 @@ impl<T: Send + Sync + 'static> Encoder<T> {
                 return (Verdict::Store(fill), None);
             }
             Ok(fill) => (Verdict::TooLarge(fill), Reason::TooLarge),
-            Err(reason) => (Verdict::Uncacheable, reason),
+            Err(reason) => {
+                let tags = Tag::collect(policy.tags.iter().map(String::as_str), &[]);
+                (Verdict::Uncacheable(Uncacheable::Forbidden, tags.unwrap_or_default()), reason)
+            }
         };
         tracing::debug!(reason = reason.name(), "a value is not stored");
         self.context.meter().count_reason(reason as usize);
@@ -76,6 +79,7 @@ impl<T: Send + Sync + 'static> Encoder<T> {
             fresh: self.context.jittered(policy.ttl.unwrap_or_default()),
             stale_while_revalidate: policy.stale_while_revalidate.unwrap_or_default(),
             stale_if_error: policy.stale_if_error.unwrap_or_default(),
+            soft_timeout: policy.soft_timeout,
             ..Lifetime::default()
         };
         if policy.no_store {
@@ -90,12 +94,13 @@ impl<T: Send + Sync + 'static> Encoder<T> {
         })?;
         let size = bytes.len();
         let encode = Box::new(move |out: &mut Vec<u8>| out.extend(bytes));
-        Ok(Fill { value: value.clone(), size, encode, lifetime, tags })
+        Ok(Fill { value: value.clone(), size, encode, lifetime, tags, room: self.context.room() })
     }
 }
 
 pub(super) struct TypedLoad<T, P, F> {
     pub encoder: Encoder<T>,
+    pub limit: Option<Arc<LayerLimit>>,
     pub policy: P,
     pub load: F,
 }
@@ -112,6 +117,11 @@ where
 
     fn accepts(&self, value: &(dyn Any + Send + Sync)) -> bool {
         value.is::<T>() || value.is::<LoadError<E>>()
+    }
+
+    /// The layer's name is all there is to a typed cache's route.
+    fn route(&self) -> RouteName<'_> {
+        RouteName { path: "", limit: self.limit.as_ref() }
     }
 
     async fn run(self, _: LoadContext) -> (Self::Reply, Verdict) {

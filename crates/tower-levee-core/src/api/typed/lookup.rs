@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use super::cache::TypedCache;
 use super::cached::Cached;
 use super::error::LoadError;
-use super::load::{Reason, TypedLoad};
+use super::load::Reason;
 use crate::api::{Cache, CachePolicy};
 use crate::front_end::{Answer, FetchMode, Key, KeyBuf, Refusal, Tag};
 use crate::load::run_uncached;
@@ -75,7 +75,7 @@ where
     let prepare_load = || {
         let (values, (policy, load)) = (values(), work());
         let values = values.borrow();
-        (values.front_end().clone(), TypedLoad { encoder: values.encoder(), policy, load })
+        (values.front_end().clone(), values.load(policy, load))
     };
     let mut key = KeyBuf::new();
     name.write::<T>(&mut key);

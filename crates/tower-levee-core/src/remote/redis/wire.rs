@@ -25,12 +25,14 @@ const EXPIRE: u8 = 2;
 const OVERWRITE: u8 = 3;
 const SUPERSEDE: u8 = 4;
 
-const OUTCOMES: [(Outcome, &str); 5] = [
+const OUTCOMES: [(Outcome, &str); 6] = [
     (Outcome::Stored, "stored"),
     (Outcome::Failed, "failed"),
     (Outcome::Uncacheable, "uncacheable"),
     (Outcome::NotStored, "not-stored"),
-    (Outcome::TooLarge, "too-large"),
+    (Outcome::Removed, "too-large"),
+    // The first release does not know this word, and finds the lease free at its next attempt.
+    (Outcome::Released, "released"),
 ];
 
 fn words(text: &[u8]) -> impl Iterator<Item = &str> {
