@@ -10,7 +10,7 @@ use axum::extract::Path;
 use axum::response::IntoResponse;
 use futures_util::future::join_all;
 use http::StatusCode;
-use levee_testkit::{Logs, Mode, Origin};
+use levee_testkit::{Logs, Mode, Origin, eventually};
 use levee_tests::fleet::MINUTE;
 use levee_tests::web::get;
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -145,6 +145,8 @@ async fn metrics_follow_the_statistics() {
     caches[0].invalidate_tag("item").await.unwrap();
     get(&app(&caches[0], &origin), "/item", &[]).await;
     get(&app(&caches[0], &origin), "/item?page=2", &[]).await;
+    let have_met = async || caches.iter().all(|cache| cache.health().members.len() == 2);
+    eventually("a heartbeat finds both members", have_met).await;
     caches[0].publish_metrics();
 
     let text = recorder.handle().render();
@@ -159,6 +161,7 @@ async fn metrics_follow_the_statistics() {
         r#"levee_load_duration_seconds_count{cache="test",layer="pages"} 3"#,
         r#"levee_invalidations_total{cache="test"} 1"#,
         r#"levee_breaker_open{cache="test"} 0"#,
+        r#"levee_members{cache="test"} 2"#,
     ] {
         assert!(text.lines().any(|found| found == line), "{line} is not in\n{text}");
     }
