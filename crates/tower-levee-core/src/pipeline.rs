@@ -67,7 +67,13 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(parts: Arc<Parts>, key: Key, route: Arc<Route>, decode: Arc<Decode>, meter: Arc<Meter>) -> Self {
+    pub fn new(
+        parts: Arc<Parts>,
+        key: Key,
+        route: Arc<Route>,
+        decode: Arc<Decode>,
+        meter: Arc<Meter>,
+    ) -> Self {
         let time = parts.config.clock.now();
         let was_confirmed = time < parts.link.trust().confirmed_until;
         let arrival = Start { position: parts.ledger.position(), time };
@@ -330,7 +336,7 @@ impl Pipeline {
             Some(Ok(turn)) => turn,
             Some(Err(landing)) => {
                 party.land(&landing);
-                return party.answer_caller(Led::Landed(landing, load));
+                return party.answer_caller(Some(Led::Landed(landing, load)));
             }
             None => return,
         };
@@ -341,21 +347,23 @@ impl Pipeline {
         let previous = self.hit_now(found.entry.as_ref(), Source::Flight);
         let running = self.run_load(load, LoadContext { audience, previous, has_slot });
         let mut running = Box::pin(lifecycle.unless_abandoned(scope.clone().carry(running)));
-        let (reply, verdict) = tokio::select! {
+        let (reply, mut verdict) = tokio::select! {
             biased;
             ran = &mut running => match ran { Some(ran) => ran, None => return },
             () = party.caller_gone(), if ends_with_caller => return,
             () = sleep_until(deadline) => {
-                permit.take().map(|permit| permit.release(Some(Outcome::Failed)));
+                release(permit, Outcome::Failed);
                 return self.run_overdue(party, slot.until_needed(running), start).await;
             }
         };
 
+        // A load that has ended is in memory before its caller is answered. One that goes on is not.
         let (dated, mut reply) = (self.now(), Some(Led::Loaded(reply)));
-        let mut verdict = verdict;
         while let Verdict::Unfinished(Unfinished { head, rest }) = verdict {
-            reply.take().map(|reply| party.answer_caller(reply));
-            head.map(|head| party.publish(make_entry(&self.key, *head, start, dated, config).0));
+            party.answer_caller(reply.take());
+            if let Some(head) = head {
+                party.publish(make_entry(&self.key, *head, start, dated, config).0);
+            }
             let rest = self.read_rest(scope.clone().carry(rest), start, deadline, permit.as_mut());
             verdict = lifecycle.unless_abandoned(rest).await.unwrap_or(Verdict::Partial);
         }
@@ -365,7 +373,7 @@ impl Pipeline {
         let (landing, store) = self.keep(verdict, start, dated, permit);
         drop(slot);
         party.land(&landing);
-        reply.map(|reply| party.answer_caller(reply));
+        party.answer_caller(reply);
         drop(landing);
         if self.store(store).await || retires_entry && had_lease {
             self.announce_if_early(&found, start);
@@ -393,7 +401,7 @@ impl Pipeline {
             if matches!(verdict, Verdict::Uncacheable(..)) {
                 self.keep(verdict, start, self.now(), None);
             }
-            party.answer_caller(Led::Loaded(reply));
+            party.answer_caller(Some(Led::Loaded(reply)));
         }
     }
 
@@ -428,7 +436,9 @@ impl Pipeline {
             Some(copy.meta().id) != seen_id
                 && self.hit(Some(copy), Source::Memory).is_some_and(|hit| !hit.is_stale())
         };
-        self.copy().filter(is_newer).map_or(Ok(()), |copy| Err(Landing::Entry(copy, Source::Memory)))
+        self.copy()
+            .filter(is_newer)
+            .map_or(Ok(()), |copy| Err(Landing::Entry(copy, Source::Memory)))
     }
 
     /// Takes the lease, or waits until its holder's load settles the matter. If Redis fails, the
@@ -455,7 +465,8 @@ impl Pipeline {
                 Outcome::Released => {}
                 Outcome::Stored => {
                     let Found { entry, stamp, .. } = self.read_redis(None).await;
-                    let is_useful = stamp != seen && self.hit(entry.as_ref(), Source::Redis).is_some();
+                    let is_useful =
+                        stamp != seen && self.hit(entry.as_ref(), Source::Redis).is_some();
                     if let Some(entry) = entry.filter(|_| is_useful) {
                         return Err(Landing::Entry(entry, Source::Redis));
                     }
@@ -466,7 +477,9 @@ impl Pipeline {
                 Outcome::Failed if self.stand_in(found).is_some() => {
                     return Err(Landing::Refused(Refusal::Failed(None)));
                 }
-                Outcome::Failed if audience == Audience::Refresh => return Err(Landing::StartAgain),
+                Outcome::Failed if audience == Audience::Refresh => {
+                    return Err(Landing::StartAgain);
+                }
                 Outcome::Failed | Outcome::NotStored | Outcome::Removed => {
                     return Ok(self.permit_without_lease(Fence::Unchanged(stamp)));
                 }
@@ -518,7 +531,9 @@ impl Pipeline {
         let ended = match timeout(OPEN_BODY_WAIT, &mut rest).await {
             Ok(ended) => ended,
             Err(_) => {
-                permit.map(WritePermit::give_up_lease);
+                if let Some(permit) = permit {
+                    permit.give_up_lease();
+                }
                 rest.await
             }
         };
@@ -567,7 +582,8 @@ impl Pipeline {
                     hit_for_pass.unmark(&self.key);
                     let landing = Landing::Entry(entry.clone(), Source::Flight);
                     if permit.is_some() && room.try_grow_to(size) {
-                        let store = permit.map(|permit| PendingStore { entry, encode, permit, room });
+                        let store =
+                            permit.map(|permit| PendingStore { entry, encode, permit, room });
                         return (landing, store);
                     }
                     (landing, Outcome::NotStored)
@@ -599,9 +615,7 @@ impl Pipeline {
             Verdict::Partial | Verdict::Unfinished(_) => (Landing::LoadAlone, Outcome::NotStored),
             Verdict::Failed(shared) => (Landing::Refused(Refusal::Failed(shared)), Outcome::Failed),
         };
-        if let Some(permit) = permit {
-            permit.release(Some(outcome));
-        }
+        release(permit, outcome);
         (landing, None)
     }
 
@@ -797,5 +811,11 @@ impl Pipeline {
 
     fn now(&self) -> Time {
         self.parts.config.clock.now()
+    }
+}
+
+fn release(permit: Option<WritePermit>, outcome: Outcome) {
+    if let Some(permit) = permit {
+        permit.release(Some(outcome));
     }
 }

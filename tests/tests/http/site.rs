@@ -119,9 +119,12 @@ impl Site {
         self.ask("GET", "/", headers).await
     }
 
-    /// Whether memory has a fresh entry. A HEAD neither fills nor refreshes one.
+    /// Whether memory has a fresh entry. A HEAD does not refresh one, and here it fills none.
     pub async fn has(&self, uri: &str) -> bool {
-        self.ask("HEAD", uri, &[]).await.label() == HIT
+        let (script, loads) = (self.origin.value(), self.loads());
+        let label = self.answers(500, &[]).ask("HEAD", uri, &[]).await.label().to_owned();
+        self.origin.set_value(script);
+        label == HIT && self.loads() == loads
     }
 
     /// Whether the second request is answered with the response to the first.

@@ -11,7 +11,8 @@ pub use super::typed::Lookup;
 use super::{Cache, InvalidateError};
 use crate::config::Config;
 pub use crate::load::{
-    Answer, Audience, Decode, Encode, FetchMode, Fill, Hit, LayerLimit, Load, LoadContext, Refusal, Room, RouteName, Uncacheable, Unfinished, Verdict,
+    Answer, Audience, Decode, Encode, FetchMode, Fill, Hit, LayerLimit, Load, LoadContext, Refusal,
+    Room, RouteName, Uncacheable, Unfinished, Verdict,
 };
 use crate::load::{BodyBudget, Scope};
 pub use crate::memory::{MemoryEntry, RefreshClaim};
@@ -34,7 +35,11 @@ impl FrontEnd {
     /// Statistics go under `name`. `reasons` are the layer's reasons for not caching.
     pub fn new(cache: &Cache, name: &str, reasons: &'static [&str], decode: Arc<Decode>) -> Self {
         let config = cache.parts().config.clone();
-        let context = LayerContext { meter: config.telemetry.meter(name, reasons), budget: cache.parts().budget.clone(), config };
+        let context = LayerContext {
+            meter: config.telemetry.meter(name, reasons),
+            budget: cache.parts().budget.clone(),
+            config,
+        };
         Self { cache: cache.clone(), context: Arc::new(context), decode }
     }
 

@@ -37,7 +37,8 @@ impl HitForPass {
         // Extend the mark by the load time, so that it cannot expire while the next load runs.
         let until = now + (now - start.time) + MARK_LIFE;
         let (fingerprint, tags) = (key.fingerprint(), [&key.implicit_tags(), tags].concat());
-        *self.cell(key) = Some(Box::new(Mark { fingerprint, until, tags, position: start.position }));
+        *self.cell(key) =
+            Some(Box::new(Mark { fingerprint, until, tags, position: start.position }));
     }
 
     pub fn is_marked(&self, key: &Key, now: impl FnOnce() -> Time) -> bool {

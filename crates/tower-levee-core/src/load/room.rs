@@ -74,7 +74,8 @@ mod tests {
     #[test]
     fn large_bodies_leave_room_for_small_ones_and_one_alone_always_fits() {
         let budget = BodyBudget::new(0);
-        let take = |bytes| Some(budget.room()).and_then(|mut it| it.try_grow_to(bytes).then_some(it));
+        let take =
+            |bytes| Some(budget.room()).and_then(|mut it| it.try_grow_to(bytes).then_some(it));
         let large: Vec<_> = std::iter::from_fn(|| take(2 << 20)).collect();
         assert_eq!(large.len(), 15);
         assert!(take(100_000).is_some());

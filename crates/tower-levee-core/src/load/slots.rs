@@ -133,7 +133,11 @@ impl State {
     }
 
     /// Gives the load's ticket, and what tells it of its turn if it has to wait.
-    fn enter(&mut self, route: &Arc<Route>, need: SlotNeed) -> (Ticket, Option<oneshot::Receiver<()>>) {
+    fn enter(
+        &mut self,
+        route: &Arc<Route>,
+        need: SlotNeed,
+    ) -> (Ticket, Option<oneshot::Receiver<()>>) {
         self.tickets += 1;
         self.reloads += usize::from(need == SlotNeed::Reload);
         // Nobody who waits could be admitted, so a load that can be jumps no queue.

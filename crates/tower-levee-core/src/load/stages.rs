@@ -80,9 +80,10 @@ impl<L: Load> Party<L> {
         }
     }
 
-    /// Only the first answer counts.
-    pub fn answer_caller(&mut self, led: Led<L>) {
-        let _ = self.caller.take().map(|caller| caller.send(led));
+    pub fn answer_caller(&mut self, led: Option<Led<L>>) {
+        if let Some((led, caller)) = led.and_then(|led| Some((led, self.caller.take()?))) {
+            let _ = caller.send(led);
+        }
     }
 
     pub async fn caller_gone(&mut self) {
@@ -92,11 +93,15 @@ impl<L: Load> Party<L> {
     }
 
     pub fn publish(&self, head: Arc<Entry>) {
-        self.flight.as_ref().inspect(|flight| flight.publish(Landing::Head(head)));
+        if let Some(flight) = &self.flight {
+            flight.publish(Landing::Head(head));
+        }
     }
 
     pub fn land(&mut self, landing: &Landing) {
-        self.flight.take().map(|flight| flight.land(landing.clone()));
+        if let Some(flight) = self.flight.take() {
+            flight.land(landing.clone());
+        }
     }
 }
 

@@ -78,7 +78,8 @@ pub(crate) fn encode(
     }
     out.put_slice(key);
     out.put_i64_le(meta.loaded_at.0 / 1000);
-    let Lifetime { fresh, stale_while_revalidate, stale_if_error, revalidation, soft_timeout } = meta.lifetime;
+    let Lifetime { fresh, stale_while_revalidate, stale_if_error, revalidation, soft_timeout } =
+        meta.lifetime;
     for span in [fresh, stale_while_revalidate, stale_if_error, revalidation] {
         out.put_u64_le(span.as_micros() as u64);
     }

@@ -31,6 +31,15 @@ impl Protocol for Grpc {
         }
     }
 
+    /// A unary call's status is in its trailers, and its caller can use nothing before those.
+    fn body_grace(&self) -> Duration {
+        Duration::from_millis(100)
+    }
+
+    fn has_route_in_path(&self) -> bool {
+        true
+    }
+
     /// The service enforces each caller's deadline by itself.
     fn prepare_shared_load(&self, request: &mut HeaderMap) {
         request.remove(TIMEOUT);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use http::StatusCode;
 use http::request::Parts;
 use tower_levee_core::CachePolicy;
+use tower_levee_core::front_end::LayerLimit;
 
 use super::protocol::Protocol;
 use super::request::inputs::Inputs;
@@ -29,6 +30,7 @@ pub(crate) struct Config {
     pub inputs: Inputs,
     /// The names of the types.
     pub ignored_extensions: Vec<Cow<'static, str>>,
+    pub max_loads: Option<Arc<LayerLimit>>,
     pub ignores_host: bool,
     pub honors_client_no_cache: bool,
     pub adds_etag: bool,

@@ -126,7 +126,9 @@ fn ranges(headers: &HeaderMap) {
 
 /// Whatever decodes as a stored response survives being encoded again.
 pub fn response(data: &[u8]) {
-    let Some((value, _)) = StoredResponse::decode(Bytes::copy_from_slice(data)) else { return };
+    let Some((value, _)) = StoredResponse::decode(Bytes::copy_from_slice(data), None) else {
+        return;
+    };
     let stored: &StoredResponse = value.downcast_ref().expect("a response");
     let parts = stored.parts();
     let (again, _) = format::decode(&format::encode(parts)).expect("what was encoded decodes");

@@ -97,7 +97,7 @@ impl HttpCacheLayer {
     }
 
     /// Lets a client force a load with `no-cache` or `max-age=0`, and go past the cache with
-    /// `no-store`. Such loads are not collapsed or limited.
+    /// `no-store`. Such loads are not collapsed, but they are within the origin limit.
     pub fn honor_client_no_cache(self) -> Self {
         self.with(|config| config.honors_client_no_cache = true)
     }

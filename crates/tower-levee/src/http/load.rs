@@ -4,28 +4,29 @@
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
+use axum::extract::MatchedPath;
 use futures_util::FutureExt;
 use http::header::{CONTENT_RANGE, DATE, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE};
 use http::response::Parts;
-use http::{Method, Request, Response};
+use http::{Method, Request};
+use http_body::Body;
 use tower::ServiceExt;
-use tower_levee_core::front_end::{Audience, Load, LoadContext, Verdict};
+use tower_levee_core::front_end::{Audience, Load, LoadContext, RouteName, Unfinished, Verdict};
 
-use super::body::CacheBody;
+use super::body::{CacheBody, can_follow};
 use super::entry::StoredResponse;
 use super::future::{InnerService, Output};
-use super::request::MissContext;
+use super::request::key::original_uri;
 use super::request::nesting::OuterLoad;
 use super::request::removal::remove_unkeyed;
+use super::request::{MissContext, RequestView, body};
 use super::response::draft::{Draft, LoadSummary, NotStored, not_stored, personal_failure};
-use super::response::{policy, reply};
+use super::response::partial::{Portion, portion_of};
+use super::response::policy;
+use super::response::reply::{self, Reply};
 use super::revalidate::{Renewed, Revalidation};
 use super::{CacheStatus, Reason};
-
-/// How long a body of unknown length may stay open before it starts to flow to its caller.
-const RESPONSE_GRACE: Duration = Duration::from_millis(100);
 
 pub(super) struct HttpLoad<S, B> {
     /// Boxed, because each of the engine's futures holds a load. The request has no headers: they
@@ -60,18 +61,36 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
         stored.is_some_and(|stored| stored.suits(&self.miss.as_ref().into()))
     }
 
+    /// axum's matched path or a gRPC method, and failing those the first segment of the path.
+    fn route(&self) -> RouteName<'_> {
+        let (request, config) = (&self.call.1, &self.miss.config);
+        let path = original_uri(request).path();
+        let path = match request.extensions().get::<MatchedPath>() {
+            _ if config.protocol.has_route_in_path() => path,
+            Some(matched) => matched.as_str(),
+            None => path.split('/').nth(1).unwrap_or_default(),
+        };
+        RouteName { path, limit: config.max_loads.as_ref() }
+    }
+
+    /// A range is cut from the whole entry, which also shows that the body is not too large.
+    fn can_follow(&self) -> bool {
+        let has_body_to_follow =
+            || !self.miss.headers.contains_key(RANGE) && can_follow::<<S::Body as Body>::Error>();
+        self.miss.method == Method::HEAD || has_body_to_follow()
+    }
+
     fn is_nested(&self) -> bool {
         self.miss.has_outer_slot
     }
 
-    /// Inside a router the method has chosen the handler already, so a HEAD cannot become a GET.
     fn can_refresh(&self) -> bool {
-        self.miss.method != Method::HEAD
+        RequestView::from(&*self.miss).can_refresh()
     }
 
     async fn run(self, context: LoadContext) -> (Self::Reply, Verdict) {
-        let has_slot = context.audience != Audience::Alone || self.miss.has_outer_slot;
-        let this_load = OuterLoad::new(self.miss.clone(), has_slot, self.call.1.extensions());
+        let this_load =
+            OuterLoad::new(self.miss.clone(), context.has_slot, self.call.1.extensions());
         let loading = AssertUnwindSafe(self.call_origin(&context, &this_load));
         let (reply, verdict) = match loading.catch_unwind().await {
             Ok(Ok((response, verdict))) => (Ok(Ok(response)), verdict),
@@ -91,27 +110,35 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
         self,
         context: &LoadContext,
         this_load: &Arc<OuterLoad>,
-    ) -> Result<(Response<CacheBody<S::Body>>, Verdict), S::Error> {
+    ) -> Result<Reply<S::Body>, S::Error> {
         let miss = self.miss.clone();
         let started = miss.layer.now();
-        let (inner, request) = self.into_call();
+        let serves_others = context.audience != Audience::Alone;
+        // A range stays on, since the body may be too large to store, unless nobody awaits it.
+        let sends_range = miss.method == Method::GET
+            && miss.headers.contains_key(RANGE)
+            && context.audience != Audience::Refresh;
+        let (this, without_range) = self.with_twin(sends_range && serves_others);
+        let (inner, request) = this.into_call();
         let (mut request, body) = request.into_parts();
         let policy = policy::for_request(&miss.config, &request, miss.grpc_policy.as_ref());
         remove_unkeyed(&mut request, &miss.config.inputs, miss.flags);
         request.extensions.insert(this_load.clone());
 
-        // A load that serves others must bring the whole response, whatever its own caller has or
-        // wants. One that serves only its caller is left as it is, unless it can renew an entry.
-        let serves_others = context.audience != Audience::Alone;
-        let revalidation = Revalidation::of(&miss, context);
+        // A load that serves others must bring a body, whatever its own caller has or wants. One
+        // that serves only its caller is left as it is, unless it can renew an entry.
+        let revalidation = Revalidation::of(&miss, context).filter(|_| !sends_range);
         let is_rewritten = serves_others || revalidation.is_some();
         if is_rewritten {
-            for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE] {
-                request.headers.remove(name);
-            }
+            let unwanted = [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE];
+            let unwanted = &unwanted[..if sends_range { 2 } else { 4 }];
+            unwanted.iter().for_each(|name| _ = request.headers.remove(name));
         }
         if serves_others {
             miss.config.protocol.prepare_shared_load(&mut request.headers);
+            if miss.method == Method::HEAD && !miss.flags.is_head_only {
+                request.method = Method::GET;
+            }
         }
         let request = Request::from_parts(request, body);
         let (response, renewed) = match revalidation {
@@ -119,42 +146,90 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
             None => (inner.oneshot(request).await?, None),
         };
 
-        let (mut head, body) = response.into_parts();
-        let summary = LoadSummary {
-            miss: &miss,
-            policy,
-            inner_layers: this_load.inner_report(),
-            renewed,
-            delay: miss.layer.now() - started,
+        let (head, body) = response.into_parts();
+        let inner_layers = this_load.inner_report();
+        let delay = miss.layer.now() - started;
+        let summary = LoadSummary { miss: &miss, policy, inner_layers, renewed, delay };
+        let portion = portion_of(&head, miss.layer.max_entry_size()).filter(|_| sends_range);
+        let (mut head, mut draft) = match portion {
+            None => {
+                let sent = Sent { is_rewritten, has_range: sends_range };
+                let draft = check_whole(&head, &body, &miss, sent);
+                let draft = draft.and_then(|()| Draft::new(&head, &summary));
+                (head, draft)
+            }
+            Some((portion, whole)) => match (portion, Draft::new(&whole, &summary)) {
+                (Portion::Whole, Ok(draft)) => (whole, Ok(draft)),
+                (_, Err(why)) => (head, Err(why)),
+                (Portion::OfTooLarge, _) => {
+                    let verdict = not_stored(Reason::TooLarge, whole.status, false).verdict;
+                    (head, Err(NotStored { reason: Reason::Partial, verdict }))
+                }
+                (Portion::Part, _) => {
+                    let verdict = without_range.map_or(Verdict::Partial, |it| it.fill(context));
+                    (head, Err(NotStored { reason: Reason::Partial, verdict }))
+                }
+            },
         };
-        let mut draft =
-            check_whole(&head, &miss, is_rewritten).and_then(|()| Draft::new(&head, summary));
         if let Ok(draft) = &mut draft {
             head.headers.extend(draft.add_date(miss.layer.wall_time()).map(|date| (DATE, date)));
         }
 
-        Ok(if let Some(Renewed { stored, .. }) = renewed {
-            let body = stored.parts().body.clone();
-            reply::complete(&miss, head, body, draft, CacheStatus::Revalidated)
-        } else {
-            // Nobody waits for the body of a refresh, so it may take its time.
-            let grace = (context.audience != Audience::Refresh).then_some(RESPONSE_GRACE);
-            reply::read_body(&miss, head, body, draft, grace).await
+        Ok(match (renewed, draft) {
+            (Some(Renewed { stored, .. }), draft) => {
+                let body = stored.parts().body.clone();
+                let draft = draft.map(|draft| (draft, miss.layer.room()));
+                reply::complete(&miss, head, body, draft, CacheStatus::Revalidated)
+            }
+            (None, Ok(draft)) => reply::read_body(&miss, head, body, draft).await,
+            (None, Err(why)) => reply::stream(&miss, head, CacheBody::untouched(body), why),
         })
+    }
+
+    /// Gives a second load of the same request too, if one is wanted and can be made.
+    fn with_twin(mut self, is_wanted: bool) -> (Self, Option<Self>) {
+        let Some(empty) = is_wanted.then(body::empty).flatten() else { return (self, None) };
+        let (inner, request) = *self.call;
+        let (head, body) = request.into_parts();
+        let twin = Box::new((inner.clone(), Request::from_parts(head.clone(), empty)));
+        self.call = Box::new((inner, Request::from_parts(head, body)));
+        let miss = self.miss.clone();
+        (self, Some(Self { call: twin, miss }))
+    }
+
+    /// Goes on to load the whole response, as a refresh would, while the caller reads its range.
+    fn fill(self, context: &LoadContext) -> Verdict {
+        let context = LoadContext { audience: Audience::Refresh, previous: None, ..*context };
+        let rest = self.run(context).map(|(_, verdict)| verdict).boxed();
+        Verdict::Unfinished(Unfinished { head: None, rest })
     }
 }
 
+/// How a request went to the origin.
+struct Sent {
+    /// Its conditions were taken off.
+    is_rewritten: bool,
+    has_range: bool,
+}
+
 /// Rules out the answer to a HEAD, a range or a condition, which is not the whole response.
-fn check_whole(head: &Parts, miss: &MissContext, is_rewritten: bool) -> Result<(), NotStored> {
-    let is_head = miss.method == Method::HEAD;
-    let asked_for_part = miss.flags.needs_narrowing && !is_rewritten;
+fn check_whole(
+    head: &Parts,
+    body: &impl Body,
+    miss: &MissContext,
+    sent: Sent,
+) -> Result<(), NotStored> {
+    // A HEAD that became a GET may still have reached a handler of its own, which gives no body.
+    let lacks_body = miss.method == Method::HEAD
+        && !miss.flags.is_head_only
+        && (!sent.is_rewritten || (head.status.is_success() && body::says_it_is_empty(body)));
+    let asked_for_part = sent.has_range || (miss.flags.needs_narrowing && !sent.is_rewritten);
     // Some origins answer a range with a 200 that is only a part.
-    let sent_range = !is_rewritten && miss.headers.contains_key(RANGE);
     let is_part = matches!(head.status.as_u16(), 206 | 304 | 412 | 416)
-        || (sent_range && head.headers.contains_key(CONTENT_RANGE));
-    if is_head && head.status.is_server_error() {
+        || (sent.has_range && head.headers.contains_key(CONTENT_RANGE));
+    if lacks_body && head.status.is_server_error() {
         Err(not_stored(Reason::Failed, head.status, true))
-    } else if is_head || (is_part && asked_for_part) {
+    } else if lacks_body || (is_part && asked_for_part) {
         Err(NotStored { reason: Reason::Partial, verdict: Verdict::Partial })
     } else if is_part {
         Err(not_stored(Reason::Status, head.status, false))

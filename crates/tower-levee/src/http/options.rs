@@ -183,6 +183,24 @@ macro_rules! common_options {
             self
         }
 
+        /// The most loads that this layer and its clones run at once, within the cache's own
+        /// `max_loads`.
+        ///
+        /// # Panics
+        ///
+        /// If `loads` is zero.
+        #[track_caller]
+        pub fn max_loads(self, loads: usize) -> Self {
+            let limit = tower_levee_core::front_end::LayerLimit::new(loads);
+            self.with(|config| config.max_loads = Some(limit))
+        }
+
+        /// The [`soft_timeout`](crate::CachePolicy::soft_timeout()) of a response whose policy
+        /// states none.
+        pub fn soft_timeout(self, timeout: std::time::Duration) -> Self {
+            self.with(|config| config.defaults.soft_timeout = Some(timeout))
+        }
+
         /// Puts a [`CacheStatus`](crate::CacheStatus) in the extensions of responses, for code
         /// further out to read. This is off by default because it makes every hit allocate more.
         pub fn status_extension(self) -> Self {

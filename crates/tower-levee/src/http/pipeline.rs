@@ -5,11 +5,14 @@ use std::fmt;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 
-use http::header::{ACCEPT, RANGE};
+use axum::extract::MatchedPath;
+use http::header::ACCEPT;
 use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
 use tower::ServiceExt;
-use tower_levee_core::front_end::{Answer, FetchMode, FrontEnd, Key, KeyBuf, RefreshClaim, Tag};
+use tower_levee_core::front_end::{
+    Answer, AnyValue, FetchMode, FrontEnd, Key, KeyBuf, Load, RefreshClaim, Tag,
+};
 use tower_levee_core::{Cache, CachePolicy};
 
 use super::body::{CacheBody, FullBody};
@@ -25,6 +28,9 @@ use super::request::{MissContext, RequestFlags, RequestView, body, key};
 use super::response::{Marker, policy, redirect, replay};
 use super::rules::field::{grpc_subtype, is_media_type};
 use super::{CacheStatus, Reason};
+
+/// Ends the key of an entry that answers only HEADs.
+const HEAD_ONLY: u8 = b'^';
 
 /// What all the services of one layer share.
 #[derive(Clone)]
@@ -137,6 +143,19 @@ impl Pipeline {
             outer.nest_key(&mut key, &mut flags);
         }
 
+        this.answer(inner, request, &mut key, flags, grpc_policy)
+    }
+
+    /// Answers from memory, or else asks the engine.
+    #[inline(always)]
+    fn answer<S: InnerService<B>, B: Send + 'static>(
+        self: &Arc<Self>,
+        inner: &S,
+        request: Request<B>,
+        key: &mut KeyBuf,
+        flags: RequestFlags,
+        grpc_policy: Option<&Arc<CachePolicy>>,
+    ) -> FutureOf<S, B> {
         let url_key_len = key.as_bytes().len();
         let view = RequestView {
             method: request.method(),
@@ -145,12 +164,12 @@ impl Pipeline {
             flags,
         };
         let mut refresh_claim = None;
-        let hit = this.look_in_memory(&mut key, &view, &mut refresh_claim);
+        let hit = self.look_in_memory(key, &view, &mut refresh_claim);
 
         let lookup = Lookup { key: &key.as_bytes()[..url_key_len], flags, grpc_policy };
-        let Some(response) = hit else { return this.miss(inner, request, lookup) };
+        let Some(response) = hit else { return self.miss(inner, request, lookup) };
         if let Some(claim) = refresh_claim {
-            this.front.refresh(claim, this.new_load(inner.clone(), request, lookup));
+            self.front.refresh(claim, self.new_load(inner.clone(), request, lookup));
         }
         ResponseFuture::hit(response.map(CacheBody::full))
     }
@@ -177,7 +196,7 @@ impl Pipeline {
                     return None;
                 }
                 let is_stale = hit.serve()?;
-                if request.method != Method::HEAD {
+                if request.can_refresh() {
                     *refresh_claim = hit.claim();
                 }
                 Some(replay::from_memory(&mut hit, stored, is_stale, request, &self.config))
@@ -199,6 +218,16 @@ impl Pipeline {
         // The handler of an event stream may send no head until it has an event.
         if is_media_type(request.headers().get(ACCEPT), "text/event-stream") {
             return self.bypass(inner.clone(), request, Reason::EventStream);
+        }
+        // On a matched route the method has chosen the handler already. That may be one for HEAD
+        // alone, so what it gives has an entry of its own, which no GET is answered from.
+        let is_routed_head =
+            request.method() == Method::HEAD && request.extensions().get::<MatchedPath>().is_some();
+        if is_routed_head && !lookup.flags.is_head_only {
+            let mut key = KeyBuf::from(lookup.key);
+            key.mark(HEAD_ONLY);
+            let flags = RequestFlags { is_head_only: true, ..lookup.flags };
+            return self.answer(inner, request, &mut key, flags, lookup.grpc_policy);
         }
         ResponseFuture::boxed(self.clone().fetch(self.new_load(inner.clone(), request, lookup)))
     }
@@ -235,19 +264,24 @@ impl Pipeline {
         mut load: HttpLoad<S, B>,
     ) -> Output<S::Body, S::Error> {
         let miss = load.miss().clone();
-        // A HEAD or a range loads alone, because it cannot fill an entry for others: a HEAD brings
-        // no body, and a range may be of a body that is too large to store.
-        let is_partial = miss.flags.needs_narrowing
-            && (miss.method == Method::HEAD || miss.headers.contains_key(RANGE));
-        let mode = match (miss.flags.forces_reload, is_partial) {
-            (true, _) => FetchMode::Reload,
-            (_, true) => FetchMode::Alone,
-            _ => FetchMode::Shared,
-        };
+        let mode = if miss.flags.forces_reload { FetchMode::Reload } else { FetchMode::Shared };
+        if let (true, FetchMode::Shared, [url_key @ .., _]) =
+            (miss.flags.is_head_only, mode, miss.key.as_bytes())
+        {
+            let (key, route) = (Key::new(url_key, miss.key.subject()), load.route());
+            let suits = |value: &AnyValue| {
+                value
+                    .downcast_ref::<StoredResponse>()
+                    .is_some_and(|it| it.suits(&miss.as_ref().into()))
+            };
+            if let Some(of_get) = self.front.get(key, route, suits).await {
+                return Ok(restore_parameters(replay::from_hit(&of_get, &miss), &miss));
+            }
+        }
         let mut key = miss.key.clone();
         let mut key_bytes = KeyBuf::from(key.as_bytes());
         let mut walk = VariantWalk::new(&mut key_bytes, &miss.headers);
-        let mut response = loop {
+        let response = loop {
             let mismatch;
             (mismatch, load) = match self.front.fetch(key, load, mode).await {
                 Answer::Own(reply) => break reply.unwrap_or_else(|panic| resume_unwind(panic))?,
@@ -258,13 +292,14 @@ impl Pipeline {
             match walk.advance_to_load(mismatch.value(), miss.key.subject()) {
                 Ok(variant_key) => key = variant_key,
                 Err(reason) => {
+                    // It may hold the start of an open body, and so hold that body up.
+                    drop(mismatch);
                     let (inner, request) = load.into_call();
                     return self.bypass(inner, request, reason).await;
                 }
             }
         };
-        redirect::restore_parameters(&mut response, &miss.as_ref().into(), &miss.config.inputs);
-        Ok(response)
+        Ok(restore_parameters(response, &miss))
     }
 
     /// Sends a request past the cache.
@@ -349,6 +384,11 @@ impl Pipeline {
     pub fn deadline_marker(&self) -> Marker {
         Marker::extension_only(&self.config, CacheStatus::TimedOut)
     }
+}
+
+fn restore_parameters<B>(mut response: Response<B>, miss: &MissContext) -> Response<B> {
+    redirect::restore_parameters(&mut response, &miss.into(), &miss.config.inputs);
+    response
 }
 
 impl fmt::Debug for Pipeline {

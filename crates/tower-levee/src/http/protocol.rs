@@ -1,5 +1,7 @@
 //! What differs between plain HTTP and a protocol that is carried by it.
 
+use std::time::Duration;
+
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use tower_levee_core::front_end::Refusal;
@@ -22,6 +24,17 @@ pub(crate) trait Protocol: Send + Sync {
     /// Judges the rest of a response whose head was `Ok`.
     fn judge_body(&self, _body: &[u8], _trailers: Option<&HeaderMap>) -> Outcome {
         Outcome::Ok
+    }
+
+    /// How long a body of unknown length is awaited before it flows to its callers. Most end at
+    /// once, and can then be judged whole.
+    fn body_grace(&self) -> Duration {
+        Duration::from_millis(5)
+    }
+
+    /// Whether a request's whole path names its route.
+    fn has_route_in_path(&self) -> bool {
+        false
     }
 
     /// Removes what concerns only its own caller from a request whose load serves others too.

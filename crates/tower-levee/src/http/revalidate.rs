@@ -1,9 +1,9 @@
 //! A load that asks the origin whether the entry that it would replace is still current.
 
-use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, RANGE};
+use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 use tower::ServiceExt;
-use tower_levee_core::front_end::{Audience, LoadContext, Tag};
+use tower_levee_core::front_end::{Hit, LoadContext};
 
 use super::entry::StoredResponse;
 use super::future::InnerService;
@@ -12,7 +12,7 @@ use super::rules::revalidation::{conditions, confirms, update};
 
 pub(super) struct Revalidation<'a> {
     stored: &'a StoredResponse,
-    tags: &'a [Tag],
+    previous: &'a Hit,
     stored_headers: HeaderMap,
     conditions: HeaderMap,
 }
@@ -21,7 +21,7 @@ pub(super) struct Revalidation<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Renewed<'a> {
     pub stored: &'a StoredResponse,
-    pub tags: &'a [Tag],
+    pub previous: &'a Hit,
     /// If not, the 304 contradicts itself. Its caller gets the entry, and nobody after that.
     pub is_confirmed: bool,
 }
@@ -31,15 +31,12 @@ impl<'a> Revalidation<'a> {
     pub fn of(miss: &MissContext, context: &'a LoadContext) -> Option<Self> {
         let previous = context.previous.as_ref()?;
         let stored = previous.value().downcast_ref::<StoredResponse>()?;
-        let keeps_its_range =
-            context.audience == Audience::Alone && miss.headers.contains_key(RANGE);
-        if miss.method != Method::GET || keeps_its_range || !stored.parts().status.is_success() {
+        if miss.method != Method::GET || !stored.parts().status.is_success() {
             return None;
         }
         let stored_headers = stored.origin_headers();
         let conditions = conditions(&stored_headers, stored.parts().renewals);
-        let tags = previous.tags();
-        (!conditions.is_empty()).then_some(Self { stored, tags, stored_headers, conditions })
+        (!conditions.is_empty()).then_some(Self { stored, previous, stored_headers, conditions })
     }
 
     /// Sends `request` with the conditions. A 304 comes back with the head of the entry that it
@@ -70,6 +67,6 @@ impl<'a> Revalidation<'a> {
         *response.status_mut() = self.stored.parts().status;
         let fresh_headers = std::mem::take(response.headers_mut());
         *response.headers_mut() = update(self.stored_headers, fresh_headers);
-        Ok((response, Some(Renewed { stored: self.stored, tags: self.tags, is_confirmed })))
+        Ok((response, Some(Renewed { stored: self.stored, previous: self.previous, is_confirmed })))
     }
 }

@@ -91,6 +91,18 @@ impl<Request, T: Send + Sync + 'static> CacheLayer<Request, T> {
         self.with(|config| config.defaults.stale_if_error = Some(window))
     }
 
+    /// See [`CachePolicy::soft_timeout()`].
+    pub fn soft_timeout(self, timeout: Duration) -> Self {
+        self.with(|config| config.defaults.soft_timeout = Some(timeout))
+    }
+
+    /// See [`TypedCache::max_loads`].
+    #[track_caller]
+    pub fn max_loads(self, loads: usize) -> Self {
+        let values = self.config.values.clone().max_loads(loads);
+        self.with(|config| config.values = values)
+    }
+
     /// Tags for each entry, from its request. Each call adds more.
     pub fn tags<I: IntoIterator<Item: Into<String>>>(
         self,

@@ -73,7 +73,10 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         let earlier = self.validate;
         let validate = Arc::new(move |value: &T| earlier(value) && validate(value));
         let cache = self.front_end.cache();
-        Self { limit: self.limit, ..Self::from_parts(cache, self.name, self.version, self.codec, validate) }
+        Self {
+            limit: self.limit,
+            ..Self::from_parts(cache, self.name, self.version, self.codec, validate)
+        }
     }
 
     /// The most loads that this and its clones run at once, within the cache's own `max_loads`.
@@ -164,7 +167,8 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         value: T,
     ) -> Result<(), SetError> {
         let key = self.name_of(key.as_ref()).to_key::<T>();
-        let (cache, pipeline) = (self.front_end.cache(), self.front_end.pipeline(key.clone(), self.route()));
+        let (cache, pipeline) =
+            (self.front_end.cache(), self.front_end.pipeline(key.clone(), self.route()));
         let (verdict, reason) = self.encoder().verdict(&Arc::new(value), &policy.into());
         let purged = cache.without_waiting().purge(vec![key.subject()], PurgeKind::Overwrite).await;
         let is_shared = pipeline.set(verdict).await;

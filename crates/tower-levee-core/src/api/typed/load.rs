@@ -7,7 +7,10 @@ use super::cached::Cached;
 use super::codec::Codec;
 use super::error::LoadError;
 use crate::api::{Cache, CachePolicy};
-use crate::front_end::{Fill, LayerContext, LayerLimit, Lifetime, Load, LoadContext, RouteName, Tag, Uncacheable, Verdict};
+use crate::front_end::{
+    Fill, LayerContext, LayerLimit, Lifetime, Load, LoadContext, RouteName, Tag, Uncacheable,
+    Verdict,
+};
 use crate::telemetry::Meter;
 
 /// Why a value is not cached.

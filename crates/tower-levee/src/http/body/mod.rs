@@ -1,17 +1,24 @@
 //! The body of what passes through the layer.
 
+mod broadcast;
 mod buffer;
+mod errors;
+mod pump;
 
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-pub(crate) use self::buffer::{buffer, read_request};
+use self::broadcast::Cause;
+pub(crate) use self::broadcast::Reader;
+pub(crate) use self::buffer::{buffer, declared_length, read_request};
+pub(crate) use self::errors::can_follow;
+pub(crate) use self::pump::share;
 
 pin_project! {
     /// A body from the cache, or a body of type `B`, whose start the layer may have buffered.
@@ -27,7 +34,8 @@ pin_project! {
     enum Rest<B: Body> {
         Trailers { trailers: Option<Box<HeaderMap>> },
         Untouched { #[pin] body: B },
-        Resumed { body: Pin<Box<B>>, tee: Option<Box<Tee>> },
+        Resumed { body: Pin<Box<B>> },
+        Following { reader: Box<Reader>, make_error: fn(Cause) -> Option<B::Error> },
         Broken { error: Option<Box<B::Error>> },
     }
 }
@@ -37,13 +45,6 @@ pin_project! {
 pub(crate) struct FullBody {
     pub data: Bytes,
     pub trailers: Option<Box<HeaderMap>>,
-}
-
-/// Copies a body as it goes by, and hands it over if it ends within `limit`.
-struct Tee {
-    data: BytesMut,
-    limit: usize,
-    on_end: Box<dyn FnOnce(FullBody) + Send + Sync>,
 }
 
 impl<B: Body> CacheBody<B> {
@@ -58,14 +59,21 @@ impl<B: Body> CacheBody<B> {
     }
 
     fn resumed(read: Bytes, body: Pin<Box<B>>) -> Self {
-        Self { data: read, rest: Rest::Resumed { body, tee: None } }
+        Self { data: read, rest: Rest::Resumed { body } }
     }
 
-    /// Gives `on_end` a copy of a partly read body, if it ends within `limit`.
-    pub(super) fn tee(&mut self, limit: usize, on_end: Box<dyn FnOnce(FullBody) + Send + Sync>) {
-        if let Rest::Resumed { tee, .. } = &mut self.rest {
-            *tee = Some(Box::new(Tee { data: self.data[..].into(), limit, on_end }));
-        }
+    /// A body that is still arriving, and that other requests may be reading too.
+    pub(super) fn following(reader: Reader) -> Self
+    where
+        B: 'static,
+    {
+        let rest = Rest::Following { reader: Box::new(reader), make_error: errors::make };
+        Self { data: Bytes::new(), rest }
+    }
+
+    /// The body of a HEAD, which must not make a server claim a length of zero.
+    pub(super) fn omitted() -> Self {
+        Self::broken(Bytes::new(), None)
     }
 
     /// Without an error the body just ends, and the server notices that its length is wrong.
@@ -99,15 +107,14 @@ impl<B: Body<Data = Bytes>> Body for CacheBody<B> {
             }
             RestProj::Untouched { body } => body.poll_frame(cx),
             RestProj::Broken { error } => Poll::Ready(error.take().map(|error| Err(*error))),
-            RestProj::Resumed { body, tee } => {
-                let frame = ready!(body.as_mut().poll_frame(cx));
-                *tee = match (tee.take(), &frame) {
-                    (Some(tee), Some(Ok(frame))) => tee.copy(Some(frame), body.is_end_stream()),
-                    (Some(tee), None) => tee.copy(None, true),
-                    _ => None,
-                };
-                Poll::Ready(frame)
-            }
+            RestProj::Resumed { body } => body.as_mut().poll_frame(cx),
+            RestProj::Following { reader, make_error } => match ready!(reader.poll_frame(cx)) {
+                // If the type has no error to give, the body must still not seem whole.
+                Some(Err(cause)) => {
+                    make_error(cause).map_or(Poll::Pending, |error| Poll::Ready(Some(Err(error))))
+                }
+                frame => Poll::Ready(frame.and_then(Result::ok).map(Ok)),
+            },
         }
     }
 
@@ -118,7 +125,7 @@ impl<B: Body<Data = Bytes>> Body for CacheBody<B> {
                 Rest::Trailers { trailers } => trailers.is_none(),
                 Rest::Untouched { body } => body.is_end_stream(),
                 Rest::Resumed { body, .. } => body.is_end_stream(),
-                Rest::Broken { .. } => false,
+                Rest::Following { .. } | Rest::Broken { .. } => false,
             }
     }
 
@@ -129,7 +136,7 @@ impl<B: Body<Data = Bytes>> Body for CacheBody<B> {
             Rest::Untouched { body } => return body.size_hint(),
             Rest::Resumed { body, .. } => body.size_hint(),
             // With a known length, HTTP/1 could send no trailers, and a cut body would look whole.
-            Rest::Trailers { .. } | Rest::Broken { .. } => SizeHint::new(),
+            Rest::Trailers { .. } | Rest::Following { .. } | Rest::Broken { .. } => SizeHint::new(),
         };
         let held = self.data.len() as u64;
         let mut hint = SizeHint::new();
@@ -138,24 +145,6 @@ impl<B: Body<Data = Bytes>> Body for CacheBody<B> {
             hint.set_upper(upper.saturating_add(held));
         }
         hint
-    }
-}
-
-impl Tee {
-    /// Returns itself for as long as there is more to copy. A server stops polling a body that
-    /// says it has ended, so the end must be noticed with the last frame.
-    fn copy(mut self: Box<Self>, frame: Option<&Frame<Bytes>>, is_last: bool) -> Option<Box<Self>> {
-        let data = frame.and_then(Frame::data_ref).map_or(&[][..], |data| data);
-        if self.data.len() + data.len() > self.limit {
-            return None;
-        }
-        self.data.extend_from_slice(data);
-        let trailers = frame.and_then(Frame::trailers_ref).cloned().map(Box::new);
-        if !is_last && trailers.is_none() {
-            return Some(self);
-        }
-        (self.on_end)(FullBody { data: self.data.freeze(), trailers });
-        None
     }
 }
 

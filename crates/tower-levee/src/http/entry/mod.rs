@@ -13,6 +13,7 @@ use http::header::ETAG;
 use tower_levee_core::front_end::AnyValue;
 
 use self::format::StoredParts;
+use super::body::Reader;
 use super::request::RequestView;
 use super::rules::bans;
 use super::rules::conditional::Validators;
@@ -31,11 +32,13 @@ pub(crate) struct StoredResponse {
     validators: OnceLock<Box<Validators>>,
     /// The fingerprints of the keys that this entry has sent other requests on to.
     other_variants: Mutex<Vec<u64>>,
+    /// The start of a body that is still arriving. Such a response is not in either tier.
+    open_body: Option<Box<Reader>>,
 }
 
 impl StoredResponse {
     /// Decodes a payload into a value for the engine, and gives its size in memory.
-    pub fn decode(payload: Bytes) -> Option<(AnyValue, usize)> {
+    pub fn decode(payload: Bytes, open_body: Option<Reader>) -> Option<(AnyValue, usize)> {
         let (parts, head_size) = format::decode(&payload)?;
         let size = size_of::<Self>() + head_size + parts.body.data.len();
         let stored = Self {
@@ -43,6 +46,7 @@ impl StoredResponse {
             head_size,
             validators: OnceLock::new(),
             other_variants: Mutex::default(),
+            open_body: open_body.map(Box::new),
         };
         Some((Arc::new(stored), size))
     }
@@ -51,7 +55,7 @@ impl StoredResponse {
     /// origin had banned from other proxies.
     pub fn from_redis(payload: &[u8]) -> Option<(AnyValue, usize)> {
         // Copying the payload frees the larger buffer that Redis's reply is a slice of.
-        let (value, size) = Self::decode(payload.to_vec().into())?;
+        let (value, size) = Self::decode(payload.to_vec().into(), None)?;
         let is_banned = bans::forbid_storing(&value.downcast_ref::<Self>()?.parts.headers);
         (!is_banned).then_some((value, size))
     }
@@ -59,6 +63,10 @@ impl StoredResponse {
     #[inline]
     pub fn parts(&self) -> &StoredParts {
         &self.parts
+    }
+
+    pub fn open_body(&self) -> Option<&Reader> {
+        self.open_body.as_deref()
     }
 
     #[inline]

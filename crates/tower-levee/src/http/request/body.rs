@@ -56,7 +56,7 @@ pub(crate) fn empty<B: 'static>() -> Option<B> {
 }
 
 /// `value` as a `B` if the two types are the same, and otherwise as it was.
-fn cast<A: 'static, B: 'static>(value: A) -> Result<B, A> {
+pub(crate) fn cast<A: 'static, B: 'static>(value: A) -> Result<B, A> {
     let mut value = Some(value);
     let same = (&mut value as &mut dyn Any).downcast_mut::<Option<B>>().and_then(Option::take);
     same.ok_or_else(|| value.expect("it was not taken"))

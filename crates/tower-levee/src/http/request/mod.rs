@@ -23,6 +23,8 @@ use super::config::Config;
 pub(crate) struct RequestFlags {
     /// It is a HEAD, is conditional or has a range, so it may get less than the whole response.
     pub needs_narrowing: bool,
+    /// It is a HEAD that cannot become a GET, and its key is that of an entry for HEADs alone.
+    pub is_head_only: bool,
     /// It has an `Authorization` that is neither in the key nor declared irrelevant.
     pub has_authorization: bool,
     /// It may not be answered from an entry.
@@ -71,6 +73,14 @@ pub(crate) struct MissContext {
 pub(crate) fn url_of(uri: &Uri, headers: &HeaderMap) -> Option<Url> {
     let host = uri.host().or_else(|| headers.get(HOST)?.to_str().ok()).unwrap_or("localhost");
     Url::parse(&format!("http://{host}{}", uri.path_and_query()?)).ok()
+}
+
+impl RequestView<'_> {
+    /// Whether sending it to the origin would bring what its entry holds.
+    #[inline]
+    pub fn can_refresh(&self) -> bool {
+        self.method != Method::HEAD || self.flags.is_head_only
+    }
 }
 
 impl<'a> From<&'a MissContext> for RequestView<'a> {

@@ -11,10 +11,10 @@ use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use sha2::{Digest, Sha256};
 use tower_levee_core::CachePolicy;
-use tower_levee_core::front_end::{AnyValue, Fill, Lifetime, Tag, Verdict};
+use tower_levee_core::front_end::{AnyValue, Fill, Lifetime, Room, Tag, Uncacheable, Verdict};
 
 use super::policy;
-use crate::http::body::FullBody;
+use crate::http::body::{FullBody, Reader};
 use crate::http::config::Config;
 use crate::http::entry::StoredResponse;
 use crate::http::entry::format::{self, StoredParts};
@@ -23,6 +23,7 @@ use crate::http::request::MissContext;
 use crate::http::request::nesting::InnerReport;
 use crate::http::revalidate::Renewed;
 use crate::http::rules::freshness::{Exchange, Shareable};
+use crate::http::rules::names::without;
 use crate::http::rules::tags::{self, CACHE_TAG};
 use crate::http::rules::{field, names, vary};
 use crate::http::status::CACHE_STATUS;
@@ -50,9 +51,16 @@ pub(crate) fn not_stored(reason: Reason, status: StatusCode, is_failure: bool) -
     let verdict = match (is_failure, status) {
         (true, StatusCode::TOO_MANY_REQUESTS) => personal_failure(),
         (true, _) => Verdict::Failed(None),
-        (false, _) => Verdict::Uncacheable,
+        _ if status.is_client_error() => return rejected(reason),
+        _ if reason == Reason::TooLarge => Verdict::Uncacheable(Uncacheable::TooLarge, Vec::new()),
+        _ => Verdict::Uncacheable(Uncacheable::Forbidden, Vec::new()),
     };
     NotStored { reason, verdict }
+}
+
+/// An error that answers one request, and says nothing of the next.
+fn rejected(reason: Reason) -> NotStored {
+    NotStored { reason, verdict: Verdict::Uncacheable(Uncacheable::Rejected, Vec::new()) }
 }
 
 /// A failure that may concern one caller only. No waiter accepts `()`, so each asks for itself.
@@ -67,13 +75,24 @@ pub(crate) struct Draft {
     parts: StoredParts,
     /// `None` for a failure, which is not stored but is given to the requests that wait for it.
     storage: Option<(Lifetime, Vec<Tag>)>,
+    /// It answers a HEAD, so its body may not be that of the resource.
+    lacks_body: bool,
 }
 
 impl Draft {
-    pub fn new(response: &Parts, load: LoadSummary<'_>) -> Result<Self, NotStored> {
+    pub fn new(response: &Parts, load: &LoadSummary<'_>) -> Result<Self, NotStored> {
+        Self::judge(response, load).map_err(|mut why| {
+            // A purge of one of its tags may be what makes the key cacheable.
+            if let Verdict::Uncacheable(_, tags) = &mut why.verdict {
+                *tags = tags_of(response, load).unwrap_or_default();
+            }
+            why
+        })
+    }
+
+    fn judge(response: &Parts, load: &LoadSummary<'_>) -> Result<Self, NotStored> {
         let Parts { status, ref headers, .. } = *response;
-        let MissContext { config, layer, key, normal_path, headers: request, flags, .. } =
-            load.miss;
+        let MissContext { config, layer, headers: request, flags, .. } = load.miss;
         let outcome = config.protocol.judge_head(status, headers);
         // When the origin is struggling, the old entry, the queue and the origin limit must stay.
         let is_failure = matches!(status.as_u16(), 408 | 429 | 500..) || outcome == Outcome::Failed;
@@ -83,18 +102,21 @@ impl Draft {
             return Err(refuse(Reason::EventStream));
         } else if load.inner_layers.vetoed {
             return Err(refuse(Reason::InnerLayer));
-        } else if status.is_informational() || outcome == Outcome::Uncacheable || is_in_doubt {
+        } else if status.is_informational() {
             return Err(refuse(Reason::Status));
+        } else if outcome == Outcome::Uncacheable || is_in_doubt {
+            return Err(rejected(Reason::Status));
         }
 
         // A handler's policy overrides its headers, which override the layers' policies.
         let mut declared = response.extensions.get::<CachePolicy>().cloned().unwrap_or_default();
-        if let Some(Renewed { stored, .. }) = load.renewed {
+        if let Some(Renewed { stored, previous, .. }) = load.renewed {
             declared = declared.or(&stored.parts().declared);
+            declared.soft_timeout = declared.soft_timeout.or(previous.lifetime().soft_timeout);
         }
-        let mut this_layer = policy::for_status(config, status, load.policy);
+        let mut this_layer = policy::for_status(config, status, load.policy.clone());
         this_layer.no_store &= load.inner_layers.policy.ttl.is_none();
-        let defaults = load.inner_layers.policy.or(&this_layer);
+        let defaults = load.inner_layers.policy.clone().or(&this_layer);
         let jittered = |mut policy: CachePolicy| {
             policy.ttl = policy.ttl.map(|ttl| layer.jittered(ttl));
             policy
@@ -120,16 +142,10 @@ impl Draft {
         let is_status_excluded =
             defaults.no_store || (defaults.ttl.is_none() && !status.is_success());
         let storage = match freshness {
-            Some(freshness) if may_store(&freshness.lifetime) => {
-                let listed = tags::of_response(headers).ok_or_else(|| refuse(Reason::Tags))?;
-                let names = listed.iter().chain(&declared.tags).chain(&defaults.tags);
-                let mut known = load.renewed.map_or(Vec::new(), |renewed| renewed.tags.to_vec());
-                if *normal_path != key.subject() {
-                    known.push(*normal_path);
-                }
-                let tags = Tag::collect(names.map(String::as_str), &known);
-                Some((freshness.lifetime, tags.ok_or_else(|| refuse(Reason::Tags))?))
-            }
+            Some(freshness) if may_store(&freshness.lifetime) => Some((
+                freshness.lifetime,
+                tags_of(response, load).ok_or_else(|| refuse(Reason::Tags))?,
+            )),
             _ if status == StatusCode::TOO_MANY_REQUESTS => return Err(refuse(Reason::Failed)),
             _ if is_failure => None,
             _ if is_status_excluded => return Err(refuse(Reason::Status)),
@@ -148,7 +164,7 @@ impl Draft {
             declared,
             echoed: echoed_traces(headers, request),
         };
-        Ok(Self { config: config.clone(), parts, storage })
+        Ok(Self { config: config.clone(), parts, storage, lacks_body: flags.is_head_only })
     }
 
     pub fn is_failure(&self) -> bool {
@@ -172,7 +188,11 @@ impl Draft {
     /// Gives the response an `ETag` made from `body`, if the layer adds them and it has none.
     pub fn add_etag(&mut self, body: &FullBody) -> Option<HeaderValue> {
         let StoredParts { status, headers, .. } = &mut self.parts;
-        if !self.config.adds_etag || *status != StatusCode::OK || headers.contains_key(ETAG) {
+        if !self.config.adds_etag
+            || self.lacks_body
+            || *status != StatusCode::OK
+            || headers.contains_key(ETAG)
+        {
             return None;
         }
         let digest = hex::encode(&Sha256::digest(&body.data)[..16]);
@@ -182,8 +202,15 @@ impl Draft {
         Some(etag)
     }
 
+    /// What waiters get while the body is still arriving. `None` for a failure.
+    pub fn head(&self, body: Reader, room: Room) -> Option<Box<Fill>> {
+        let (lifetime, tags) = self.storage.clone()?;
+        let (value, size) = StoredResponse::decode(format::encode(&self.parts), Some(body))?;
+        Some(Box::new(Fill { value, size, encode: Box::new(|_| ()), lifetime, tags, room }))
+    }
+
     /// Judges the body and its trailers, and makes the entry.
-    pub fn finish(mut self, body: &FullBody) -> Result<Box<Fill>, NotStored> {
+    pub fn finish(mut self, body: &FullBody, room: Room) -> Result<Box<Fill>, NotStored> {
         let trailers = body.trailers.as_deref();
         let outcome = match self.storage {
             Some(_) => self.config.protocol.judge_body(&body.data, trailers),
@@ -196,20 +223,33 @@ impl Draft {
             // These tags come too late to be hidden from the client, and must not be ignored.
             return Err(refuse(Reason::Tags));
         } else if outcome == Outcome::Uncacheable {
-            return Err(refuse(Reason::Status));
+            return Err(rejected(Reason::Status));
         }
         let trailers = trailers.map(|trailers| Box::new(without(trailers, names::is_per_exchange)));
         self.parts.body = FullBody { data: body.data.clone(), trailers };
         let payload = format::encode(&self.parts);
-        let value = StoredResponse::decode(payload.clone());
+        let value = StoredResponse::decode(payload.clone(), None);
         let (value, size) = value.ok_or_else(|| refuse(Reason::TooLarge))?;
         let (Some((lifetime, tags)), Outcome::Ok) = (self.storage, outcome) else {
             let verdict = Verdict::Failed(Some(value));
             return Err(NotStored { reason: Reason::Failed, verdict });
         };
         let encode = Box::new(move |out: &mut Vec<u8>| out.extend_from_slice(&payload));
-        Ok(Box::new(Fill { value, size, encode, lifetime, tags }))
+        Ok(Box::new(Fill { value, size, encode, lifetime, tags, room }))
     }
+}
+
+/// The tags from the response, its handler and the layers. `None` if they break a limit.
+fn tags_of(response: &Parts, load: &LoadSummary<'_>) -> Option<Vec<Tag>> {
+    let listed = tags::of_response(&response.headers)?;
+    let declared = response.extensions.get::<CachePolicy>();
+    let policies = declared.into_iter().chain([&load.inner_layers.policy, &load.policy]);
+    let names = listed.iter().chain(policies.flat_map(|policy| &policy.tags));
+    let mut known = load.renewed.map_or(Vec::new(), |renewed| renewed.previous.tags().to_vec());
+    if load.miss.normal_path != load.miss.key.subject() {
+        known.push(load.miss.normal_path);
+    }
+    Tag::collect(names.map(String::as_str), &known)
 }
 
 /// The headers that a fresh memory hit sends.
@@ -232,12 +272,4 @@ fn echoed_traces(response: &HeaderMap, request: &HeaderMap) -> Vec<HeaderName> {
     let traces = response.iter().filter(|(name, _)| names::is_trace(name.as_str()));
     let echoed = traces.filter(|&(name, value)| request.get(name) == Some(value));
     echoed.map(|(name, _)| name.clone()).collect()
-}
-
-fn without(headers: &HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) -> HeaderMap {
-    let mut kept = HeaderMap::with_capacity(headers.keys_len() + 2);
-    for (name, value) in headers.iter().filter(|(name, _)| !is_unwanted(name)) {
-        kept.append(name, value.clone());
-    }
-    kept
 }

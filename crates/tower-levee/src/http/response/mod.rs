@@ -2,6 +2,7 @@
 
 pub(super) mod draft;
 pub(super) mod narrow;
+pub(super) mod partial;
 pub(super) mod policy;
 pub(super) mod redirect;
 pub(super) mod replay;

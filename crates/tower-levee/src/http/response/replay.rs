@@ -7,7 +7,7 @@ use http_body::Body;
 use tower_levee_core::front_end::{Hit, MemoryEntry, Refusal, Source};
 
 use super::Marker;
-use super::narrow::narrow;
+use super::narrow::{narrow, narrow_open};
 use super::redirect::restore_parameters;
 use crate::http::body::{CacheBody, FullBody};
 use crate::http::config::Config;
@@ -39,7 +39,10 @@ pub(crate) fn from_memory(
 }
 
 /// Answers with an entry that the engine found or waited for.
-pub(crate) fn from_hit<R: Body>(hit: &Hit, miss: &MissContext) -> Response<CacheBody<R>> {
+pub(crate) fn from_hit<R: Body<Data = Bytes> + 'static>(
+    hit: &Hit,
+    miss: &MissContext,
+) -> Response<CacheBody<R>> {
     let stored: &StoredResponse = hit.value().downcast_ref().expect("the request has accepted it");
     let status = match (hit.source(), hit.is_stale()) {
         (Source::Memory | Source::Outage, false) => CacheStatus::MemoryHit,
@@ -49,8 +52,11 @@ pub(crate) fn from_hit<R: Body>(hit: &Hit, miss: &MissContext) -> Response<Cache
         (Source::Redis, true) => CacheStatus::StaleRedisHit,
         (Source::StandIn, _) => CacheStatus::StaleIfError,
     };
-    from_stored(stored, stored.age_after(hit.age()), status, hit.is_stale(), miss)
-        .map(CacheBody::full)
+    let response = from_stored(stored, stored.age_after(hit.age()), status, hit.is_stale(), miss);
+    let Some(body) = stored.open_body() else { return response.map(CacheBody::full) };
+    let mut response = response.map(|_| CacheBody::following(body.clone()));
+    narrow_open(&mut response, &miss.into());
+    response
 }
 
 /// Answers with a copy of the failure that the request waited for, or else with an error.
@@ -115,7 +121,7 @@ fn fit_to_request(
             out.headers_mut().append(name, value.clone());
         }
     }
-    if request.flags.needs_narrowing {
+    if request.flags.needs_narrowing && stored.open_body().is_none() {
         narrow(out, stored.validators(), request.method, request.headers);
     }
 }

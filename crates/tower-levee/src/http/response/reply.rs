@@ -1,48 +1,41 @@
 //! The end of a load: the origin's response goes to its caller, and a verdict to the engine.
 
-use std::time::Duration;
-
 use bytes::Bytes;
-use http::header::{AGE, ETAG, LAST_MODIFIED};
+use http::header::{AGE, ETAG};
 use http::response::Parts;
-use http::{HeaderValue, Response, StatusCode};
+use http::{HeaderValue, Response};
 use http_body::Body;
-use tokio::sync::oneshot;
-use tower_levee_core::front_end::Verdict;
+use tower_levee_core::front_end::{Room, Unfinished, Verdict};
 
 use super::Marker;
 use super::draft::{Draft, NotStored, not_stored};
-use super::narrow::{narrow, remove_body};
-use crate::http::body::{CacheBody, FullBody, buffer};
+use super::narrow::{narrow, narrow_open};
+use crate::http::body::{CacheBody, FullBody, buffer, declared_length, share};
 use crate::http::request::MissContext;
 use crate::http::rules::conditional::Validators;
 use crate::http::{CacheStatus, Reason};
 
-/// Reads the body, if the head allows an entry. One of unknown length has `grace` to end.
-pub(crate) async fn read_body<R: Body<Data = Bytes>>(
-    miss: &MissContext,
-    head: Parts,
-    body: R,
-    draft: Result<Draft, NotStored>,
-    grace: Option<Duration>,
-) -> (Response<CacheBody<R>>, Verdict) {
-    let draft = match draft {
-        Ok(draft) => draft,
-        Err(why) => return stream(miss, head, CacheBody::untouched(body), why),
-    };
-    let limit = miss.layer.max_entry_size();
-    let (mut body, reason) = match buffer(body, &head.headers, limit, grace).await {
-        Ok(body) => return complete(miss, head, body, Ok(draft), CacheStatus::Stored),
+pub(crate) type Reply<R> = (Response<CacheBody<R>>, Verdict);
+
+/// Reads the body of a response whose head allows an entry.
+pub(crate) async fn read_body<R>(miss: &MissContext, head: Parts, body: R, draft: Draft) -> Reply<R>
+where
+    R: Body<Data = Bytes, Error: Send> + Send + 'static,
+{
+    // The answer to a HEAD declares the length of a body that it does not have.
+    let declared = declared_length(&head.headers).filter(|_| !miss.flags.is_head_only);
+    let (limit, grace) = (miss.layer.max_entry_size(), miss.config.protocol.body_grace());
+    let mut room = miss.layer.room();
+    let (body, reason) = match buffer(body, declared, limit, grace, Some(&mut room)).await {
+        Ok(body) => return complete(miss, head, body, Ok((draft, room)), CacheStatus::Stored),
         Err(unfinished) => unfinished,
     };
-    let verdict = match reason {
-        Reason::Streaming if draft.is_failure() => Verdict::Failed(None),
-        Reason::Streaming => store_when_ended(draft, &mut body, limit),
-        _ => {
-            not_stored(reason, head.status, reason == Reason::Failed || draft.is_failure()).verdict
-        }
-    };
-    stream(miss, head, body, NotStored { reason, verdict })
+    let is_failure = reason == Reason::Failed || draft.is_failure();
+    if reason == Reason::Streaming && !is_failure {
+        return follow(miss, head, body, draft, room);
+    }
+    let why = not_stored(reason, head.status, is_failure);
+    stream(miss, head, body, why)
 }
 
 /// Ends a load whose body is all there. `if_stored` is its status if it becomes an entry.
@@ -50,12 +43,12 @@ pub(crate) fn complete<R: Body>(
     miss: &MissContext,
     mut head: Parts,
     body: FullBody,
-    draft: Result<Draft, NotStored>,
+    draft: Result<(Draft, Room), NotStored>,
     if_stored: CacheStatus,
-) -> (Response<CacheBody<R>>, Verdict) {
-    let entry = draft.and_then(|mut draft| {
+) -> Reply<R> {
+    let entry = draft.and_then(|(mut draft, room)| {
         head.headers.extend(draft.add_etag(&body).map(|etag| (ETAG, etag)));
-        draft.finish(&body)
+        draft.finish(&body, room)
     });
     let (status, verdict) = match entry {
         Ok(entry) => (if_stored, Verdict::Store(entry)),
@@ -73,38 +66,55 @@ pub(crate) fn complete<R: Body>(
     (response.map(CacheBody::full), verdict)
 }
 
-/// Ends a load whose body goes to its caller as it arrives.
-fn stream<R: Body>(
+/// Lets the caller and the waiters follow a body that is still open. It is stored if it ends well.
+fn follow<R>(
+    miss: &MissContext,
+    head: Parts,
+    body: CacheBody<R>,
+    mut draft: Draft,
+    room: Room,
+) -> Reply<R>
+where
+    R: Body<Data = Bytes, Error: Send> + Send + 'static,
+{
+    let (reader, kept) = share(body, room, &miss.layer);
+    let for_waiters = draft.head(reader.clone(), miss.layer.room());
+    // This reader keeps the body coming even if every caller hangs up.
+    let (for_entry, status) = (reader.clone(), head.status);
+    let rest = Box::pin(async move {
+        let kept = kept.await;
+        drop(for_entry);
+        match kept {
+            Ok(Ok((body, room))) => {
+                draft.add_etag(&body);
+                draft.finish(&body, room).map_or_else(|why| why.verdict, Verdict::Store)
+            }
+            Ok(Err(Reason::TooLarge)) => not_stored(Reason::TooLarge, status, false).verdict,
+            Ok(Err(_)) => Verdict::Partial,
+            Err(_) => Verdict::Failed(None),
+        }
+    });
+    let verdict = Verdict::Unfinished(Unfinished { head: for_waiters, rest });
+    stream(
+        miss,
+        head,
+        CacheBody::following(reader),
+        NotStored { reason: Reason::Streaming, verdict },
+    )
+}
+
+/// Gives the caller a body that it reads as it arrives.
+pub(crate) fn stream<R: Body<Data = Bytes>>(
     miss: &MissContext,
     head: Parts,
     body: CacheBody<R>,
     why: NotStored,
-) -> (Response<CacheBody<R>>, Verdict) {
-    // The load may have been sent without its caller's conditions, so they are answered here.
-    let is_not_modified = miss.flags.needs_narrowing
-        && matches!(why.verdict, Verdict::Uncacheable)
-        && head.status == StatusCode::OK
-        && (head.headers.contains_key(ETAG) || head.headers.contains_key(LAST_MODIFIED))
-        && Validators::of(&head.headers).not_modified(&miss.headers);
+) -> Reply<R> {
     let mut response = Response::from_parts(head, body);
     Marker::new(&miss.config, count_not_stored(miss, why.reason)).apply(&mut response);
-    if is_not_modified {
-        remove_body(&mut response, StatusCode::NOT_MODIFIED);
-    }
+    // The load may have been sent as a GET without its caller's conditions.
+    narrow_open(&mut response, &miss.into());
     (response, why.verdict)
-}
-
-/// Arranges for a body that is still open to be stored if it ends well.
-fn store_when_ended<R: Body>(mut draft: Draft, body: &mut CacheBody<R>, limit: usize) -> Verdict {
-    let (sender, receiver) = oneshot::channel();
-    let on_end = move |body: FullBody| {
-        draft.add_etag(&body);
-        if let Ok(entry) = draft.finish(&body) {
-            let _ = sender.send(entry);
-        }
-    };
-    body.tee(limit, Box::new(on_end));
-    Verdict::Streaming(receiver)
 }
 
 fn count_not_stored(miss: &MissContext, reason: Reason) -> CacheStatus {

@@ -126,6 +126,7 @@ impl<'a> Shareable<'a> {
             fresh: life.saturating_sub(spent),
             stale_while_revalidate: window(while_revalidate, defaults.stale_while_revalidate),
             stale_if_error: window(if_error, defaults.stale_if_error),
+            soft_timeout: declared.soft_timeout.or(defaults.soft_timeout),
             revalidation: if has_validator && status.is_success() {
                 life.clamp(MIN_REVALIDATION, MAX_REVALIDATION)
             } else {

@@ -3,7 +3,7 @@
 //! Headers are listed by their whole names, because some `x-forwarded-*`, `cf-*` and `x-amzn-*`
 //! headers say who the caller is.
 
-use http::HeaderName;
+use http::{HeaderMap, HeaderName};
 
 /// What a request header does to the key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,4 +165,13 @@ pub(crate) fn is_trace(name: &str) -> bool {
         | "x-envoy-decorator-operation" | "x-envoy-is-timeout-retry"
         | "x-client-trace-id" | "x-envoy-attempt-count" | "x-envoy-expected-rq-timeout-ms"
     )
+}
+
+/// `headers` without those that `is_unwanted` picks, and with room for two more.
+pub(crate) fn without(headers: &HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) -> HeaderMap {
+    let mut kept = HeaderMap::with_capacity(headers.keys_len() + 2);
+    for (name, value) in headers.iter().filter(|(name, _)| !is_unwanted(name)) {
+        kept.append(name, value.clone());
+    }
+    kept
 }

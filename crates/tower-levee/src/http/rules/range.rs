@@ -26,6 +26,15 @@ pub(crate) fn is_in_bytes(header: &[u8]) -> bool {
     parameter(header).0.eq_ignore_ascii_case(b"bytes")
 }
 
+/// The bytes that a `Content-Range` names, and the length of the whole if it gives one.
+pub(crate) fn parse_content_range(header: &[u8]) -> Option<(Range<u64>, Option<u64>)> {
+    let (unit, rest) = str::from_utf8(header).ok()?.trim().split_once(' ')?;
+    let (range, length) = rest.split_once('/').filter(|_| unit.eq_ignore_ascii_case("bytes"))?;
+    let (first, last) = range.split_once('-')?;
+    let offset = |digits: &str| number(digits.trim().as_bytes());
+    Some((offset(first)?..offset(last)?.checked_add(1)?, offset(length)))
+}
+
 fn parse(header: &[u8], len: usize) -> Option<Range<usize>> {
     let mut ranges = split(parameter(header).1.filter(|_| is_in_bytes(header))?, b',');
     let (Some(range), None) = (ranges.next(), ranges.next()) else { return None };

@@ -68,9 +68,9 @@ reasons! {
     TooLarge = "too-large", "miss";
     /// The tags are too many, too long, malformed or in a trailer.
     Tags = "tags", "miss";
-    /// The body was still open when the caller had to have it. It is stored if it ends well.
+    /// The body was still arriving when the response began. It is stored if it ends well.
     Streaming = "streaming", "miss";
-    /// The origin answered a HEAD, a range or a conditional request.
+    /// The origin answered a range, or the HEAD or condition of a key that cannot be stored.
     Partial = "partial", "miss";
     /// A layer further in caches the response itself, or sent the request past its cache.
     InnerLayer = "inner-layer", "miss";
