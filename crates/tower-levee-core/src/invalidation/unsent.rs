@@ -144,6 +144,8 @@ impl Batch<'_> {
         let mut queue = self.unsent.queue.lock();
         queue.sending = 0;
         if !queue.stalled || queue.tags.is_empty() {
+            // A caller may have given up on this batch, but Redis has proved to be there.
+            queue.stalled = false;
             self.unsent.overdue.store(false, SeqCst);
         }
         let progress = watch::Sender::new(Progress::Waiting);
