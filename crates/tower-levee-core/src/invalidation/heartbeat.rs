@@ -96,6 +96,10 @@ impl Heartbeat {
     }
 
     pub async fn beat(&self, session: &Session) -> Result<(), Fault> {
+        if self.purges.link().is_closed() {
+            // The instance is leaving the register. An error would close the connection before that.
+            return std::future::pending().await;
+        }
         let (number, length) = (self.next_number(), self.config.membership());
         let before = self.purges.bus().heard();
         // Redis counts the membership from a later moment than this, and so never ends it first.
