@@ -1,6 +1,7 @@
 //! Memory is trusted for as long as its instance is a member, and a purge means the whole fleet.
 
 mod acknowledgements;
+mod interruptions;
 mod log;
 mod outage;
 mod reconnects;

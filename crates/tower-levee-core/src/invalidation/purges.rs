@@ -74,7 +74,7 @@ impl Purges {
         let purges = self.clone();
         async move {
             let Some(sent) = sent else { return Ok(()) };
-            match purges.wait(sent, wants_acks).await {
+            match purges.see_through(&tags, kind, sent, wants_acks).await {
                 Progress::Acknowledged => Ok(()),
                 Progress::Waiting => Err(InvalidateError::UNACKNOWLEDGED),
                 Progress::Queued => {
@@ -93,11 +93,32 @@ impl Purges {
         }
     }
 
-    async fn wait(&self, sent: Sent, wants_acks: bool) -> Progress {
-        let deadline = Instant::now() + ACK_TIMEOUT;
-        // Without a session, the sender is at best busy with a replay, and that can be long.
-        let is_connected = self.link.first_attempt().await && self.link.session().is_some();
-        let answer = if is_connected {
+    /// Waits for a purge, and once more if its connection is closed and made again at once. A write
+    /// through a layer cannot report a queued purge, so its client would read old data elsewhere.
+    async fn see_through(
+        &self,
+        tags: &[Tag],
+        kind: PurgeKind,
+        sent: Sent,
+        wants_acks: bool,
+    ) -> Progress {
+        let (session, deadline) = (self.link.session(), Instant::now() + ACK_TIMEOUT);
+        let progress = self.wait(sent, wants_acks, deadline).await;
+        match session {
+            Some(session) if progress == Progress::Queued && self.link.replaces(&session).await => {
+                // The tags are queued already, so this only joins the batch that sends them.
+                let sent = self.unsent.add(tags.iter().map(|&tag| (tag, kind)), wants_acks);
+                self.wait(sent, wants_acks, deadline).await
+            }
+            _ => progress,
+        }
+    }
+
+    async fn wait(&self, sent: Sent, wants_acks: bool, deadline: Instant) -> Progress {
+        // Any other attempt to connect may fail slowly, or have a long queue to send first.
+        let is_worth_waiting = self.link.expects_connection()
+            || self.link.first_attempt().await && self.link.session().is_some();
+        let answer = if is_worth_waiting {
             timeout(self.config.purge_timeout(), sent).await.ok()
         } else {
             sent.now_or_never()

@@ -16,6 +16,9 @@ use crate::model::Trust;
 use crate::runtime::Time;
 use crate::telemetry::{Connection, Counter, Health, Member, contain_panic};
 
+/// The commands on a closed connection can fail this long before its session ends.
+const CLOSING_TIME: Duration = Duration::from_millis(20);
+
 pub(crate) struct Link {
     id: MemberId,
     state: watch::Sender<State>,
@@ -94,6 +97,23 @@ impl Link {
             return self.is_configured();
         }
         timeout(self.config.redis_timeout, self.state.subscribe().wait_for(has_ended)).await.is_ok()
+    }
+
+    /// Whether a healthy connection has just been closed, and the next is being made.
+    pub fn expects_connection(&self) -> bool {
+        matches!(*self.state.borrow(), State::Down { expects_connection: true, .. })
+    }
+
+    /// Whether `session`, on which a command has just failed, has a successor or is about to.
+    pub async fn replaces(&self, session: &Arc<Session>) -> bool {
+        let has_ended = |state: &State| !matches!(state, State::Up(it) if Arc::ptr_eq(it, session));
+        let mut state = self.state.subscribe();
+        timeout(CLOSING_TIME, state.wait_for(has_ended)).await.is_ok_and(|state| {
+            matches!(
+                state.as_deref(),
+                Ok(State::Up(_) | State::Down { expects_connection: true, .. })
+            )
+        })
     }
 
     /// Waits until there is a session, or there never will be one.
