@@ -145,6 +145,7 @@ impl State {
         }
     }
 
+    /// When the next roll call is due, if any purge waits.
     fn next_call(&mut self, last_call: Time) -> Option<Time> {
         self.finish_waits();
         let oldest = self.waits.front()?;
@@ -176,6 +177,8 @@ impl State {
             if let Some(&end) = wait.missing.get(&UNKNOWN_MEMBERS) {
                 roster.members.keys().for_each(|&id| _ = wait.missing.entry(id).or_insert(end));
             }
+            // A member is still awaited if its membership had not ended when the call was sent. One
+            // that is not listed has left, unless the register is being rebuilt.
             wait.missing.retain(|id, end| match roster.members.get(id) {
                 Some(&left) => {
                     *end = (now + left).min(*end);

@@ -70,7 +70,7 @@ impl Membership {
             // A connection that was in good health has most likely just been closed, and the next
             // is made in a moment. That is worth waiting for.
             let was_up = self.link.session().is_some();
-            let was_closed = was_up && breaker.is_at_rest();
+            let was_closed = was_up && breaker.last_beat_succeeded();
             self.open_breaker(&fault, was_closed);
 
             let (now, draw) = (self.config.clock.unmoved(), self.config.random.draw());
@@ -164,7 +164,7 @@ impl Membership {
         while let Some(message) = messages.next().await {
             match message {
                 Message::Announcement(position, announcement) => {
-                    let announcement = session.to_local_time(announcement);
+                    let announcement = session.with_own_clock(announcement);
                     if !bus.hear(position, &announcement) {
                         let before = Position { number: position.number - 1, ..position };
                         // If this fails, so will the heartbeat, which catches up too.
@@ -204,7 +204,8 @@ impl Membership {
         }
     }
 
-    /// If the process is paused, it cannot tell afterwards when its subscription ended.
+    /// Keeps noting that this instance runs and listens, because a process that was paused cannot
+    /// tell afterwards when its subscription ended. See [`Witness`].
     async fn bear_witness(&self) -> Fault {
         let clock = &self.config.clock;
         loop {

@@ -21,25 +21,39 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(35);
 
 #[derive(Default)]
 pub(super) struct OwedAcks {
-    /// `Some(None)` if several members wait. One message to everybody then answers them all.
-    owed: Mutex<Option<Option<MemberId>>>,
+    owed: Mutex<OwedTo>,
     added: Notify,
+}
+
+#[derive(Clone, Copy, Default)]
+enum OwedTo {
+    #[default]
+    Nobody,
+    One(MemberId),
+    /// One message to everybody answers them all.
+    Several,
 }
 
 impl OwedAcks {
     pub fn add(&self, asker: MemberId) {
         let mut owed = self.owed.lock();
-        *owed = Some(owed.unwrap_or(Some(asker)).filter(|&only| only == asker));
+        *owed = match *owed {
+            OwedTo::Nobody => OwedTo::One(asker),
+            OwedTo::One(member) if member == asker => OwedTo::One(asker),
+            _ => OwedTo::Several,
+        };
         self.added.notify_one();
     }
 
-    /// Waits until an acknowledgement is owed, and gives the member that it is for, if it is one.
+    /// Waits until an acknowledgement is owed, and gives its member, or `None` for all of them.
     pub async fn next(&self) -> Option<MemberId> {
         loop {
-            if let Some(to) = self.owed.lock().take() {
-                return to;
+            let owed = std::mem::take(&mut *self.owed.lock());
+            match owed {
+                OwedTo::Nobody => self.added.notified().await,
+                OwedTo::One(member) => return Some(member),
+                OwedTo::Several => return None,
             }
-            self.added.notified().await;
         }
     }
 }

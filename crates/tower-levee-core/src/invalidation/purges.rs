@@ -34,6 +34,8 @@ const ANNOUNCEMENTS_AT_ONCE: usize = 8;
 
 const RETRY: Duration = Duration::from_millis(50);
 
+/// [`submit`](Self::submit) queues a purge in the caller's task. The session's task takes it from
+/// the queue in [`send_pending`](Self::send_pending).
 pub(crate) struct Purges {
     unsent: Unsent,
     awaited_acks: AwaitedAcks,
@@ -148,6 +150,7 @@ impl Purges {
         }
     }
 
+    /// Sends all that is queued as one batch, and starts the wait for its acknowledgements.
     pub(super) async fn send_pending(&self, session: &Session) -> Result<(), Fault> {
         let Some(batch) = self.unsent.take() else { return Ok(()) };
         let mut roster = self.send_batch(session, &batch).await?;
@@ -175,7 +178,8 @@ impl Purges {
         }
     }
 
-    /// Gives the members at the time of the batch's last announcement.
+    /// Announces a batch in chunks of one kind each. Only the last asks for acknowledgements, which
+    /// cover the others. Gives the members at the time of that one.
     async fn send_batch(&self, session: &Session, batch: &Batch<'_>) -> Result<Roster, Fault> {
         let mut by_kind: Vec<_> = batch.tags().iter().map(|(&tag, &kind)| (kind, tag)).collect();
         by_kind.sort_unstable();
@@ -212,7 +216,8 @@ impl Purges {
         self.catch_up_to(session, before, session.counter().await?).await
     }
 
-    /// `before` is what had been heard when `counter` was asked for.
+    /// `before` is what had been heard when `counter` was asked for. If that is the greater, Redis
+    /// has gone back in time.
     pub(super) async fn catch_up_to(
         &self,
         session: &Session,
@@ -233,6 +238,7 @@ impl Purges {
         tracing::warn!(cache, "Redis may have lost purges, so the namespace is cleared");
     }
 
+    /// Queues purges that Redis may have lost. A soft one is repeated as a hard one.
     pub(super) fn repeat(&self, tags: Vec<Tag>) {
         self.unsent.add(tags.into_iter().map(|tag| (tag, PurgeKind::Remove)), false);
     }
@@ -269,6 +275,7 @@ impl Purges {
     }
 }
 
+/// Ends the tokens of one announcement's tags, and publishes it.
 async fn send(session: &Session, announcement: &Announcement) -> Result<Roster, Fault> {
     let Announcement { tags, kind, .. } = announcement;
     // Superseding an entry changes no token.

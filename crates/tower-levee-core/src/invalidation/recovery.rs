@@ -94,6 +94,7 @@ pub(super) async fn recover(
         is_comparable && !position.has_reached(heard)
     });
 
+    // The new server's log shows which purges it has, and so need not be repeated.
     let may_have_changed = is_replaced || is_hidden && !previous.is_empty();
     let log =
         if may_have_changed { batches_in_log(session, position).await? } else { HashMap::new() };
@@ -102,6 +103,7 @@ pub(super) async fn recover(
     // On one server, a purge that is in the log has also removed its tokens.
     let is_kept = |at, batch| !session.is_sharded() && is_logged(at, batch);
 
+    // `None` means that this instance cannot tell which purges were lost.
     let lost_since = |seal: &Seal| {
         let has_watched = is_witness && has(previous, Some(seal.server));
         has_watched.then(|| bus.journal().tags_after(seal.position, is_kept))?

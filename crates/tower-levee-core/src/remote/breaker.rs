@@ -26,8 +26,7 @@ impl Breaker {
         *self = Self::default();
     }
 
-    /// Whether the last heartbeat succeeded.
-    pub fn is_at_rest(&self) -> bool {
+    pub fn last_beat_succeeded(&self) -> bool {
         self.failures == 0 && self.attempts == 0
     }
 

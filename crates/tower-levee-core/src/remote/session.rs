@@ -238,11 +238,14 @@ impl Session {
         position: Position,
     ) -> Result<Vec<(Position, Announcement)>, Fault> {
         let log = self.send(|remote| remote.log_after(position)).await?;
-        Ok(log.into_iter().map(|(position, purge)| (position, self.to_local_time(purge))).collect())
+        Ok(log
+            .into_iter()
+            .map(|(position, purge)| (position, self.with_own_clock(purge)))
+            .collect())
     }
 
     /// Puts the time of a soft purge on this instance's clock.
-    pub fn to_local_time(&self, announcement: Announcement) -> Announcement {
+    pub fn with_own_clock(&self, announcement: Announcement) -> Announcement {
         let convert = |time| self.to_own_clock(time).min(self.config.clock.now());
         Announcement { kind: announcement.kind.map_time(convert), ..announcement }
     }
