@@ -34,6 +34,8 @@ const ANNOUNCEMENTS_AT_ONCE: usize = 8;
 
 const RETRY: Duration = Duration::from_millis(50);
 
+/// [`submit`](Self::submit) queues a purge in the caller's task. The session's task takes it from
+/// the queue in [`send_pending`](Self::send_pending).
 pub(crate) struct Purges {
     unsent: Unsent,
     awaited_acks: AwaitedAcks,
@@ -74,7 +76,7 @@ impl Purges {
         let purges = self.clone();
         async move {
             let Some(sent) = sent else { return Ok(()) };
-            match purges.wait(sent, wants_acks).await {
+            match purges.see_through(&tags, kind, sent, wants_acks).await {
                 Progress::Acknowledged => Ok(()),
                 Progress::Waiting => Err(InvalidateError::UNACKNOWLEDGED),
                 Progress::Queued => {
@@ -93,11 +95,32 @@ impl Purges {
         }
     }
 
-    async fn wait(&self, sent: Sent, wants_acks: bool) -> Progress {
-        let deadline = Instant::now() + ACK_TIMEOUT;
-        // Without a session, the sender is at best busy with a replay, and that can be long.
-        let is_connected = self.link.first_attempt().await && self.link.session().is_some();
-        let answer = if is_connected {
+    /// Waits for a purge, and once more if its connection is closed and made again at once. A write
+    /// through a layer cannot report a queued purge, so its client would read old data elsewhere.
+    async fn see_through(
+        &self,
+        tags: &[Tag],
+        kind: PurgeKind,
+        sent: Sent,
+        wants_acks: bool,
+    ) -> Progress {
+        let (session, deadline) = (self.link.session(), Instant::now() + ACK_TIMEOUT);
+        let progress = self.wait(sent, wants_acks, deadline).await;
+        match session {
+            Some(session) if progress == Progress::Queued && self.link.replaces(&session).await => {
+                // The tags are queued already, so this only joins the batch that sends them.
+                let sent = self.unsent.add(tags.iter().map(|&tag| (tag, kind)), wants_acks);
+                self.wait(sent, wants_acks, deadline).await
+            }
+            _ => progress,
+        }
+    }
+
+    async fn wait(&self, sent: Sent, wants_acks: bool, deadline: Instant) -> Progress {
+        // Any other attempt to connect may fail slowly, or have a long queue to send first.
+        let is_worth_waiting = self.link.expects_connection()
+            || self.link.first_attempt().await && self.link.session().is_some();
+        let answer = if is_worth_waiting {
             timeout(self.config.purge_timeout(), sent).await.ok()
         } else {
             sent.now_or_never()
@@ -127,6 +150,7 @@ impl Purges {
         }
     }
 
+    /// Sends all that is queued as one batch, and starts the wait for its acknowledgements.
     pub(super) async fn send_pending(&self, session: &Session) -> Result<(), Fault> {
         let Some(batch) = self.unsent.take() else { return Ok(()) };
         let mut roster = self.send_batch(session, &batch).await?;
@@ -154,7 +178,8 @@ impl Purges {
         }
     }
 
-    /// Gives the members at the time of the batch's last announcement.
+    /// Announces a batch in chunks of one kind each. Only the last asks for acknowledgements, which
+    /// cover the others. Gives the members at the time of that one.
     async fn send_batch(&self, session: &Session, batch: &Batch<'_>) -> Result<Roster, Fault> {
         let mut by_kind: Vec<_> = batch.tags().iter().map(|(&tag, &kind)| (kind, tag)).collect();
         by_kind.sort_unstable();
@@ -191,7 +216,8 @@ impl Purges {
         self.catch_up_to(session, before, session.counter().await?).await
     }
 
-    /// `before` is what had been heard when `counter` was asked for.
+    /// `before` is what had been heard when `counter` was asked for. If that is the greater, Redis
+    /// has gone back in time.
     pub(super) async fn catch_up_to(
         &self,
         session: &Session,
@@ -212,6 +238,7 @@ impl Purges {
         tracing::warn!(cache, "Redis may have lost purges, so the namespace is cleared");
     }
 
+    /// Queues purges that Redis may have lost. A soft one is repeated as a hard one.
     pub(super) fn repeat(&self, tags: Vec<Tag>) {
         self.unsent.add(tags.into_iter().map(|tag| (tag, PurgeKind::Remove)), false);
     }
@@ -248,6 +275,7 @@ impl Purges {
     }
 }
 
+/// Ends the tokens of one announcement's tags, and publishes it.
 async fn send(session: &Session, announcement: &Announcement) -> Result<Roster, Fault> {
     let Announcement { tags, kind, .. } = announcement;
     // Superseding an entry changes no token.
