@@ -267,3 +267,31 @@ async fn an_inner_layer_follows_the_outer_lists_and_its_own_see_every_request() 
     get(&app, "/", &[]).await;
     assert!(get(&app, "/", &[("user-agent", "b")]).await.text().ends_with("user-agent: b"));
 }
+
+#[tokio::test]
+async fn a_rewrite_to_a_shorter_path_is_not_taken_for_a_nest() {
+    for (prefix, landing) in
+        [("", "/"), ("", "/report"), ("/at/{shop}", "/"), ("/at/{shop}", "/report")]
+    {
+        let turn_guests_away = map_request(move |mut request: Request| async move {
+            if request.headers_mut().remove("authorization").is_none() {
+                *request.uri_mut() = landing.parse().unwrap();
+            }
+            request
+        });
+        let pages = echoing(|layer| layer).layer(turn_guests_away);
+        let (app, uri) = match prefix {
+            "" => (pages, "/staff/report"),
+            _ => (Router::new().nest(prefix, pages), "/at/acme/staff/report"),
+        };
+        for label in [STORED, HIT] {
+            let staff = get(&app, uri, &[("authorization", "alice")]).await;
+            assert_eq!(
+                (staff.label(), staff.text().lines().next()),
+                (label, Some("/staff/report"))
+            );
+            let guest = get(&app, uri, &[]).await;
+            assert_eq!((guest.label(), guest.text().lines().next()), (label, Some(landing)));
+        }
+    }
+}

@@ -2,7 +2,7 @@
 //!
 //! A key starts with its *partition*, which the layer's options add, and goes on with the request.
 
-use axum::extract::OriginalUri;
+use axum::extract::{NestedPath, OriginalUri};
 use http::header::{
     ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONNECTION, COOKIE, FORWARDED, HOST, RANGE, REFERER,
     USER_AGENT,
@@ -193,10 +193,10 @@ fn write_target<B>(
         Some(query) => write_field(key, b'Q', query.as_bytes()),
         None => {}
     }
-    // A nested router only shortens the path. Any other change is a middleware's rewrite, which
+    // A nested router only takes its prefix off. Any other change is a middleware's rewrite, which
     // the response may depend on.
     let is_only_nested = || {
-        (uri.path().ends_with(current.path()) || current.path() == "/")
+        (uri.path() == current.path() || lacks_only_nest_prefix(request, uri.path()))
             && uri.query() == current.query()
             && uri.authority() == current.authority()
     };
@@ -207,6 +207,16 @@ fn write_target<B>(
         };
         write_field(key, b'R', rewritten.as_bytes());
     }
+}
+
+/// Whether the request's path is what axum's `nest` leaves of the one that the client `sent`.
+fn lacks_only_nest_prefix<B>(request: &Request<B>, sent: &str) -> bool {
+    let Some(nest) = request.extensions().get::<NestedPath>() else { return false };
+    let rest = request.uri().path();
+    let prefix = sent.strip_suffix(rest).or((rest == "/").then_some(sent));
+    // The nest's path may have captures, so only the numbers of segments can be compared.
+    let segments = |path: &str| path.trim_end_matches('/').bytes().filter(|&b| b == b'/').count();
+    prefix.is_some_and(|prefix| segments(prefix) == segments(nest.as_str()))
 }
 
 #[inline]
