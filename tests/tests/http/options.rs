@@ -118,3 +118,15 @@ fn options_that_contradict_each_other_or_match_nothing_are_refused() {
         assert!(message.contains(cause), "{message}");
     }
 }
+
+#[tokio::test]
+async fn an_empty_name_names_no_caller() {
+    let app = echoing(|layer| layer.per_caller(|_| Some(String::new())));
+    for (name, label) in [
+        ("authorization", "fwd=bypass; detail=authorization"),
+        ("cookie", "fwd=bypass; detail=cookie"),
+    ] {
+        assert_eq!(get(&app, "/", &[(name, "a=1")]).await.label(), label);
+    }
+    assert_eq!(get(&app, "/", &[]).await.label(), STORED);
+}

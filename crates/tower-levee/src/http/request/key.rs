@@ -52,7 +52,8 @@ pub(crate) fn write_partition(
     }
     let mut names_caller = !config.per_caller.is_empty();
     for identify in &config.per_caller {
-        match identify(request) {
+        // An empty name is what `unwrap_or_default` gives for everyone who was not recognised.
+        match identify(request).filter(|name| !name.is_empty()) {
             Some(name) => write_field(key, b'c', &name),
             None => names_caller = false,
         }
