@@ -295,3 +295,14 @@ async fn a_rewrite_to_a_shorter_path_is_not_taken_for_a_nest() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_cookie_is_listed_under_the_name_that_a_jar_decodes() {
+    let app = echoing(|layer| layer.bypass_cookies(["app:sid"]).key_cookies(["app:lang"]));
+    let cases: &[(Lines<'_>, _, _)] = &[
+        (&[("cookie", "app%3Asid=1")], "fwd=bypass; detail=cookie", "cookie: app%3Asid=1"),
+        (&[("cookie", "app%3Alang=en; app%3Aid=1")], STORED, "cookie: app%3Alang=en"),
+        (&[("cookie", "app%3Alang=de")], STORED, "cookie: app%3Alang=de"),
+    ];
+    assert_headers_seen(app, cases).await;
+}

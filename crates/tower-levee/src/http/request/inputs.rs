@@ -89,9 +89,15 @@ impl Inputs {
     /// `cookie` is `name=value`.
     pub fn cookie(&self, cookie: &[u8], flags: RequestFlags) -> Treatment {
         let (name, _) = field::parameter(cookie);
-        if self.bypass_cookies.matches(name) {
+        // Cookie jars encode a name such as `app:sid`, and decode it for the handler.
+        let decoded = match name.contains(&b'%') {
+            true => form_urlencoded::parse(name).next().map(|(name, _)| name),
+            false => None,
+        };
+        let mut spellings = [name].into_iter().chain(decoded.as_deref().map(str::as_bytes));
+        if spellings.clone().any(|name| self.bypass_cookies.matches(name)) {
             Treatment::Bypass
-        } else if self.cookies.keys(name) {
+        } else if spellings.any(|name| self.cookies.keys(name)) {
             Treatment::Key
         } else if self.cookies.ignored.matches(name)
             || (self.ignores_trackers && trackers::is_cookie(name))
