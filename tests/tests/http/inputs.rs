@@ -306,3 +306,9 @@ async fn a_cookie_is_listed_under_the_name_that_a_jar_decodes() {
     ];
     assert_headers_seen(app, cases).await;
 }
+
+#[tokio::test]
+async fn a_parameter_with_a_separator_in_its_name_is_listed_encoded() {
+    let app = echoing(|layer| layer.key_query(["x%2Cy"]));
+    assert_eq!(get(&app, "/?x,y=1&x=2", &[]).await.text(), "/?x,y=1\n/?x,y=1");
+}

@@ -90,7 +90,7 @@ async fn key_functions_take_integers_header_values_and_borrowed_text() {
 
 #[test]
 fn options_that_contradict_each_other_or_match_nothing_are_refused() {
-    let cases: [(Configure, &str); 14] = [
+    let cases: [(Configure, &str); 16] = [
         (|layer| layer.per_caller(|_| Some(1)).shared(), "`shared` gives all callers the same"),
         (|layer| layer.shared().per_caller(|_| Some(1)), "`shared` gives all callers the same"),
         (
@@ -110,6 +110,8 @@ fn options_that_contradict_each_other_or_match_nothing_are_refused() {
         (|layer| layer.ignore_header("x-*-id"), "only at its end"),
         (|layer| layer.bypass_cookies(["sid, token"]), "is not one name"),
         (|layer| layer.key_query(["page=1"]), "is not one name"),
+        (|layer| layer.key_query(["page,sort"]), "is not one name"),
+        (|layer| layer.ignore_query_param("ref; src"), "is not one name"),
         (|layer| layer.ignore_cookie(" "), "is not one name"),
     ];
     for (configure, cause) in cases {

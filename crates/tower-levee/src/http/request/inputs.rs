@@ -196,7 +196,7 @@ pub(crate) fn parameter_name(pair: &str) -> std::borrow::Cow<'_, str> {
 }
 
 const COOKIE_SEPARATORS: &[char] = &['=', ';', ',', ' '];
-const QUERY_SEPARATORS: &[char] = &['=', '&', '?'];
+const QUERY_SEPARATORS: &[char] = &['=', '&', '?', ',', ';'];
 
 // The builder methods. Each panics on a name that could have no effect.
 impl Inputs {
@@ -248,14 +248,14 @@ impl Inputs {
     pub fn key_parameters(&mut self, names: impl IntoIterator<Item: AsRef<str>>) {
         let keyed = self.parameters.keyed.get_or_insert_default();
         for name in names {
-            keyed.add("key_query", &decoded(name.as_ref()), QUERY_SEPARATORS);
+            add_parameter(keyed, "key_query", name.as_ref());
         }
         self.refuse_contradictions();
     }
 
     #[track_caller]
     pub fn ignore_parameter(&mut self, name: &str) {
-        self.parameters.ignored.add("ignore_query_param", &decoded(name), QUERY_SEPARATORS);
+        add_parameter(&mut self.parameters.ignored, "ignore_query_param", name);
         self.refuse_contradictions();
     }
 
@@ -286,10 +286,12 @@ impl Inputs {
     }
 }
 
-/// A parameter's name as it stands in a builder call, where it may be percent-encoded too.
-fn decoded(name: &str) -> String {
+/// Adds a parameter's name from a builder call. A separator is part of it only if percent-encoded.
+#[track_caller]
+fn add_parameter(list: &mut Patterns, method: &str, name: &str) {
     let name = name.trim();
-    if name.contains(QUERY_SEPARATORS) { name.into() } else { parameter_name(name).into() }
+    assert!(!name.contains(QUERY_SEPARATORS), "`{method}`: {name:?} is not one name");
+    list.add(method, &parameter_name(name), &[]);
 }
 
 #[track_caller]
