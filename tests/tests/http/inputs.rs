@@ -312,3 +312,20 @@ async fn a_parameter_with_a_separator_in_its_name_is_listed_encoded() {
     let app = echoing(|layer| layer.key_query(["x%2Cy"]));
     assert_eq!(get(&app, "/?x,y=1&x=2", &[]).await.text(), "/?x,y=1\n/?x,y=1");
 }
+
+#[tokio::test]
+async fn a_prefix_spares_the_forwarded_host_and_the_identities_that_gateways_add() {
+    for (prefix, name) in [
+        ("x-forwarded-*", "x-forwarded-host"),
+        ("x-forwarded-*", "x-forwarded-tls-client-cert"),
+        ("x-amz*", "x-amz-security-token"),
+        ("x-appengine-*", "x-appengine-user-email"),
+        ("x-*", "x-consumer-id"),
+        ("x-*", "x-tenant-id"),
+    ] {
+        let app = echoing(|layer| layer.ignore_header(prefix));
+        for value in ["a", "b"] {
+            assert_eq!(get(&app, "/", &[(name, value)]).await.label(), STORED, "{name}");
+        }
+    }
+}

@@ -75,8 +75,8 @@ pub(crate) fn kind_of(name: &HeaderName) -> HeaderKind {
     }
 }
 
-/// Whether a request header is known to say who the caller is. Such a header shares its prefix with
-/// harmless ones, so `ignore_header("cf-*")` does not cover it.
+/// Whether a request header is known to say who the caller or their tenant is. Such a header shares
+/// its prefix with harmless ones, so `ignore_header("cf-*")` does not cover it.
 pub(crate) fn is_identity(name: &str) -> bool {
     #[rustfmt::skip]
     const PREFIXES: &[&str] = &[
@@ -84,6 +84,9 @@ pub(crate) fn is_identity(name: &str) -> bool {
         "x-goog-authenticated-", "x-ms-client-principal", "x-ms-token-", "x-auth-", "x-api-key",
         "x-forwarded-user", "x-forwarded-email", "x-forwarded-groups", "x-forwarded-access-token",
         "x-forwarded-preferred-username", "x-forwarded-client-cert", "proxy-authorization",
+        "x-forwarded-tls-client-cert", "x-arr-clientcert", "x-amz-security-token", "x-amzn-ava-",
+        "x-goog-api-key", "x-appengine-user-", "x-consumer-", "x-access-token", "x-remote-user",
+        "x-user-id", "x-tenant", "x-forwarded-host", "x-original-host",
     ];
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
