@@ -256,3 +256,18 @@ async fn a_ban_that_is_meant_for_another_proxy_holds() {
         assert_eq!(answer.label(), label, "{name}: {value}");
     }
 }
+
+#[tokio::test]
+async fn a_zero_lifetime_for_another_proxy_is_a_ban_in_its_own_spelling() {
+    for (name, value, is_stored) in [
+        ("surrogate-control", "max-age=0+60", false),
+        ("surrogate-control", "max-age=60+0", true),
+        ("edge-control", "cache-maxage=0s", false),
+        ("edge-control", "max-age=0m", false),
+        ("edge-control", "!no-store, cache-maxage=10m", true),
+    ] {
+        let site = Site::new();
+        site.answers(200, &[(name, value)]).get(&[]).await;
+        assert_eq!(site.has("/").await, is_stored, "{name}: {value}");
+    }
+}

@@ -29,7 +29,13 @@ fn has_ban(line: &[u8]) -> bool {
     let mut directives = split(&line, b',').flat_map(|member| split(member, b';'));
     directives.any(|directive| match parameter(directive) {
         (b"no-store" | b"no-cache" | b"private" | b"bypass-cache", _) => true,
-        (b"max-age" | b"s-maxage", Some(seconds)) => number(seconds) == Some(0),
+        (b"max-age" | b"s-maxage" | b"cache-maxage", Some(lifetime)) => is_zero(lifetime),
         _ => false,
     })
+}
+
+/// Akamai adds a unit, as in `0s`, and `Surrogate-Control` a stale window, as in `0+60`.
+fn is_zero(lifetime: &[u8]) -> bool {
+    let mut pieces = lifetime.split(|byte| b"+smhd".contains(byte));
+    pieces.next().and_then(number) == Some(0)
 }
