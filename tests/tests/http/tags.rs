@@ -84,6 +84,9 @@ async fn commas_and_spaces_separate_tags_when_they_are_stored_and_purged() {
         ("city:Paris,TX", "city:Paris,TX"),
         ("city:Paris, TX", "TX"),
         ("b", "a,b"),
+        (r#""a", "b""#, "b"),
+        (r#"product:"42""#, "product:42"),
+        ("a", r#""a""#),
     ] {
         let [by_header, by_policy] = [Site::new(), Site::new()];
         by_header.answers(200, &[("cache-tag", stored)]);
@@ -129,7 +132,9 @@ async fn an_argument_that_cannot_match_is_an_error_that_names_the_cause() {
         (cache.invalidate_path("/ab*").await, "is a pattern"),
         (cache.invalidate_path("/{page}").await, "is a pattern"),
         (cache.invalidate_path("/users/:id").await, "is a pattern"),
+        (cache.invalidate_path("/users/<id>").await, "is a pattern"),
         (cache.invalidate_tag(" ").await, "is empty"),
+        (cache.invalidate_tag(", ").await, "is empty"),
         (cache.expire_tag("").await, "is empty"),
         (cache.invalidate_tags(["a", &"x".repeat(MAX_TAG_LEN + 1)]).await, "longer than 256"),
     ] {
@@ -138,4 +143,15 @@ async fn an_argument_that_cannot_match_is_an_error_that_names_the_cause() {
     }
     assert!(!site.has("/ab*").await, "the text itself is purged all the same");
     cache.invalidate_path("/ab%2A").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_url_without_its_scheme_purges_both_paths_that_it_can_mean() {
+    let site = Site::new();
+    for uri in ["/about", "/shop.test/about", "/"] {
+        site.ask("GET", uri, &[]).await;
+    }
+    site.cache.invalidate_path("//shop.test/about").await.unwrap();
+    assert!(!site.has("/about").await && !site.has("/shop.test/about").await);
+    assert!(site.has("/").await);
 }

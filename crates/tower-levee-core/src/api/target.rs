@@ -15,7 +15,7 @@ impl Target {
         let (mut tags, mut problem) = (Vec::new(), None);
         for name in names {
             let name = name.as_ref();
-            if name.trim().is_empty() {
+            if !Tag::has_words(name) {
                 problem = Some("the tag is empty");
             } else if !Tag::fits(name) {
                 problem = Some("the tag is longer than 256 bytes, so no entry has it");
@@ -29,24 +29,35 @@ impl Target {
     pub fn path(text: &str) -> Self {
         let text = bare_path(text);
         let path = match text.split_once("://") {
-            Some((scheme, rest)) if !scheme.contains('/') => {
-                rest.find('/').map_or("/", |start| &rest[start..])
-            }
+            Some((scheme, rest)) if !scheme.contains('/') => after_host(rest),
             _ => text,
         };
         if !path.starts_with('/') {
             let problem = "the path must begin with `/`, or be a whole URL";
             return Self::new(vec![Tag::path(path)], Some(problem));
         }
-        let is_pattern = path.contains(['*', '{', '}']) || path.contains("/:");
+        let is_pattern =
+            path.contains(['*', '{', '}']) || path.contains("/:") || path.contains("/<");
         let problem = is_pattern.then_some(
             "the path is a pattern, and only single paths are matched; give such pages a tag, or \
-             percent-encode a `*`, `{`, `}` or `:` that is meant as it stands",
+             percent-encode a `*`, `{`, `}`, `:` or `<` that is meant as it stands",
         );
-        Self::new(Tag::all_of_path(path), problem)
+        let mut tags = Tag::all_of_path(path);
+        // `//shop.example/about` is a path with a repeated slash, or a URL without its scheme.
+        if let Some(rest) = text.strip_prefix("//")
+            && rest.split('/').next().is_some_and(|host| host.contains(['.', ':']))
+        {
+            tags.extend(Tag::all_of_path(after_host(rest)));
+        }
+        Self::new(tags, problem)
     }
 
     fn new(tags: Vec<Tag>, problem: Option<&'static str>) -> Self {
         Self { tags, validity: problem.map(InvalidateError::bad_argument).map_or(Ok(()), Err) }
     }
+}
+
+/// The path in what follows a URL's `//`.
+fn after_host(rest: &str) -> &str {
+    rest.find('/').map_or("/", |start| &rest[start..])
 }

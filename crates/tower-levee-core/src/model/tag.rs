@@ -33,11 +33,19 @@ impl Tag {
         Self::digest(b't', name.trim().as_bytes())
     }
 
-    /// The tags that a user's text stands for: all of it, each part between commas, and each word.
+    /// The tags that a user's text stands for: all of it, each part between commas, and each word,
+    /// also without its double quotes. `Cache-Groups` needs those, and JSON and `{:?}` add them.
     pub fn all_named(text: &str) -> Vec<Self> {
+        let unquoted = text.replace('"', "");
         let forms = [text].into_iter().chain(text.split(',')).chain(words(text));
+        let forms = forms.chain(words(&unquoted));
         let forms: BTreeSet<_> = forms.map(str::trim).filter(|form| !form.is_empty()).collect();
         forms.into_iter().map(Self::named).collect()
+    }
+
+    /// Whether a text has anything but separators.
+    pub(crate) fn has_words(text: &str) -> bool {
+        words(text).next().is_some()
     }
 
     /// Whether an entry with this text among its tags can be stored.
