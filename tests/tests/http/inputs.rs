@@ -267,3 +267,65 @@ async fn an_inner_layer_follows_the_outer_lists_and_its_own_see_every_request() 
     get(&app, "/", &[]).await;
     assert!(get(&app, "/", &[("user-agent", "b")]).await.text().ends_with("user-agent: b"));
 }
+
+#[tokio::test]
+async fn a_rewrite_to_a_shorter_path_is_not_taken_for_a_nest() {
+    for (prefix, landing) in
+        [("", "/"), ("", "/report"), ("/at/{shop}", "/"), ("/at/{shop}", "/report")]
+    {
+        let turn_guests_away = map_request(move |mut request: Request| async move {
+            if request.headers_mut().remove("authorization").is_none() {
+                *request.uri_mut() = landing.parse().unwrap();
+            }
+            request
+        });
+        let pages = echoing(|layer| layer).layer(turn_guests_away);
+        let (app, uri) = match prefix {
+            "" => (pages, "/staff/report"),
+            _ => (Router::new().nest(prefix, pages), "/at/acme/staff/report"),
+        };
+        for label in [STORED, HIT] {
+            let staff = get(&app, uri, &[("authorization", "alice")]).await;
+            assert_eq!(
+                (staff.label(), staff.text().lines().next()),
+                (label, Some("/staff/report"))
+            );
+            let guest = get(&app, uri, &[]).await;
+            assert_eq!((guest.label(), guest.text().lines().next()), (label, Some(landing)));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_cookie_is_listed_under_the_name_that_a_jar_decodes() {
+    let app = echoing(|layer| layer.bypass_cookies(["app:sid"]).key_cookies(["app:lang"]));
+    let cases: &[(Lines<'_>, _, _)] = &[
+        (&[("cookie", "app%3Asid=1")], "fwd=bypass; detail=cookie", "cookie: app%3Asid=1"),
+        (&[("cookie", "app%3Alang=en; app%3Aid=1")], STORED, "cookie: app%3Alang=en"),
+        (&[("cookie", "app%3Alang=de")], STORED, "cookie: app%3Alang=de"),
+    ];
+    assert_headers_seen(app, cases).await;
+}
+
+#[tokio::test]
+async fn a_parameter_with_a_separator_in_its_name_is_listed_encoded() {
+    let app = echoing(|layer| layer.key_query(["x%2Cy"]));
+    assert_eq!(get(&app, "/?x,y=1&x=2", &[]).await.text(), "/?x,y=1\n/?x,y=1");
+}
+
+#[tokio::test]
+async fn a_prefix_spares_the_forwarded_host_and_the_identities_that_gateways_add() {
+    for (prefix, name) in [
+        ("x-forwarded-*", "x-forwarded-host"),
+        ("x-forwarded-*", "x-forwarded-tls-client-cert"),
+        ("x-amz*", "x-amz-security-token"),
+        ("x-appengine-*", "x-appengine-user-email"),
+        ("x-*", "x-consumer-id"),
+        ("x-*", "x-tenant-id"),
+    ] {
+        let app = echoing(|layer| layer.ignore_header(prefix));
+        for value in ["a", "b"] {
+            assert_eq!(get(&app, "/", &[(name, value)]).await.label(), STORED, "{name}");
+        }
+    }
+}
