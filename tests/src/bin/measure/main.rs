@@ -2,20 +2,26 @@
 //! Markdown table. Instances have the default settings, and Redis runs on loopback.
 //!
 //! ```text
-//! cargo run --release -p levee-tests --bin measure [FILTER]
+//! cargo run --release -p levee-tests --bin measure [FILTER [TRACE]]
 //! ```
 //!
-//! Only scenarios whose names contain `FILTER` run. They need a quiet machine.
+//! Only scenarios whose names contain `FILTER` run. They need a quiet machine. `TRACE` is a file
+//! with the number of one key on each line. Without it, the `trace` scenario makes Zipf traffic.
 
 mod bulk;
+mod commands;
+mod consistency;
+mod departures;
 mod footprint;
 mod outage;
+mod peer;
 mod purges;
 mod report;
 mod scaling;
 mod setup;
 mod stampede;
 mod steady;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -28,15 +34,25 @@ async fn main() -> ExitCode {
         job.run().await;
         return ExitCode::SUCCESS;
     }
+    if peer::serve_if_peer().await.is_some() {
+        return ExitCode::SUCCESS;
+    }
+    let trace = std::env::args().nth(2);
     let scenarios = [
         ("stampede-slow-origin", stampede::slow_origin().boxed_local()),
         ("stampede-killed-leader", stampede::killed_leader().boxed_local()),
         ("stampede-waiter-lag", stampede::waiter_lag().boxed_local()),
         ("steady", steady::run().boxed_local()),
-        ("outage", outage::run().boxed_local()),
+        ("trace", trace::run(trace.as_deref()).boxed_local()),
+        ("consistency-saturated", consistency::saturated().boxed_local()),
+        ("consistency-frozen", consistency::frozen().boxed_local()),
+        ("departures", departures::run().boxed_local()),
+        ("outage-cold", outage::cold().boxed_local()),
+        ("outage-warm", outage::warm().boxed_local()),
         ("footprint-memory", footprint::memory().boxed_local()),
         ("footprint-redis", footprint::redis().boxed_local()),
-        ("purge-propagation", purges::propagation().boxed_local()),
+        ("purge-latency", purges::latency().boxed_local()),
+        ("purge-large-fleet", purges::large_fleet().boxed_local()),
         ("purge-unrelated", purges::unrelated().boxed_local()),
         ("purge-constant", purges::constant().boxed_local()),
         ("bulk-purge", bulk::purge().boxed_local()),

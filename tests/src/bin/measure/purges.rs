@@ -1,46 +1,76 @@
-//! How fast purges spread, and what a stream of them costs.
+//! How long purges take, and what a stream of them costs.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
-use futures_util::FutureExt;
+use futures_util::future::join_all;
 use http::{Request, Response};
-use levee_tests::fleet::{MINUTE, connected};
-use levee_tests::site::{Rig, Site, version};
+use levee_testkit::{Connection, Proxy, eventually};
+use levee_tests::fleet::{MINUTE, connected, instances};
+use levee_tests::site::{Rig, Site};
 use tower::{Layer, Service, service_fn};
 use tower_levee::{Cache, HttpCacheLayer};
 
+use crate::commands::Commands;
 use crate::report::{Times, row, timed};
 use crate::setup::{defaults, ms, paced};
 
 const TAGGED: &str = "/item?tags=a";
 
-pub async fn propagation() {
+pub async fn latency() {
+    latency_at(None, 2000).await;
+    latency_at(Some(ms(4)), 200).await;
+}
+
+/// With a `distance`, a proxy adds that to each round trip.
+async fn latency_at(distance: Option<Duration>, rounds: usize) {
     let rig = Rig::start().await;
-    let [purger, others @ ..]: [Site; 4] = rig.sites(defaults(&rig)).await;
-    let (mut calls, mut lags, mut old_values) = (Vec::new(), Vec::new(), 0);
-    for _ in 0..2000 {
-        for site in others.iter().chain([&purger]) {
-            site.visit(TAGGED).await;
+    let proxy = Proxy::start(&rig.redis).await;
+    proxy.stop_recording();
+    proxy.set_latency(distance.unwrap_or_default());
+    let address = if distance.is_some() { proxy.addr() } else { rig.redis.addr() };
+    let sites: [Site; 4] = rig.sites(defaults(&rig).redis(format!("redis://{address}"))).await;
+    let purgers = [Cache::clone(&sites[0]), sites[0].without_waiting()];
+    let mut bare = Connection::open(address).await;
+
+    let (mut pings, mut purges) = (Vec::new(), [Vec::new(), Vec::new()]);
+    for _ in 0..rounds {
+        for (purger, times) in purgers.iter().zip(&mut purges) {
+            join_all(sites.iter().map(|site| site.visit(TAGGED))).await;
+            pings.push(timed(bare.command(&["PING"])).await.0);
+            let (took, purged) = timed(purger.invalidate_tag("a")).await;
+            purged.expect("Redis is up");
+            times.push(took);
         }
-        let (new, began) = (rig.origin.bump(), Instant::now());
-        calls.push(timed(purger.invalidate_tag("a")).await.0);
-        for other in &others {
-            // A request that cannot be answered on its first poll has missed in memory.
-            while other.send("HEAD", TAGGED, &[]).now_or_never().is_some()
-                && began.elapsed() < ms(5000)
-            {
-                std::thread::yield_now();
-                tokio::task::yield_now().await;
-            }
-        }
-        lags.push(began.elapsed());
-        old_values += usize::from(version(&purger.visit(TAGGED).await) != new);
     }
-    row("Old values from the purging instance, in 2,000 purges", "0", old_values);
-    row("The time that a purge takes to return", "", Times::of(calls));
-    row("From a purge's start until 3 other instances stop", "p99 under 5 ms", Times::of(lags));
+    let [waiting, not_waiting] = purges.map(Times::of);
+    let place = if distance.is_some() { "behind a slow proxy" } else { "on loopback" };
+    row(format!("A purge on 4 instances, Redis {place}"), "a round trip over the next", waiting);
+    row("The same: without waiting", "", not_waiting);
+    row("The same: a round trip", "", Times::of(pings));
+}
+
+pub async fn large_fleet() {
+    for waits in [true, false] {
+        let rig = Rig::start().await;
+        let caches = instances(40, defaults(&rig)).await;
+        // An instance learns the size of its fleet from a heartbeat.
+        let knows_all = |cache: &Cache| cache.health().members.len() == caches.len();
+        eventually("the fleet has met", async || caches.iter().all(knows_all)).await;
+
+        let purges = paced(10_000, Duration::from_micros(500), |number| {
+            let cache = &caches[number % caches.len()];
+            let cache = if waits { cache.clone() } else { cache.without_waiting() };
+            async move { cache.invalidate_tag(number.to_string()).await }
+        });
+        let (commands, purges) = Commands::during(&rig.redis, purges).await;
+        let failed = purges.iter().filter(|(_, purged)| purged.is_err()).count();
+        let times = Times::of(purges.iter().map(|&(took, _)| took));
+        let how = if waits { "" } else { ", without waiting" };
+        row(format!("Redis commands for 2,000 purges/s on 40 instances{how}"), "", commands);
+        row("The same: latency", "", format!("{times}; {failed} failed"));
+    }
 }
 
 pub async fn unrelated() {

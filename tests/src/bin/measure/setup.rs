@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use levee_tests::fleet::{MINUTE, connected};
 use levee_tests::site::{Rig, Site};
 use tower_levee::{Cache, CacheBuilder};
 
@@ -15,6 +16,11 @@ pub fn ms(millis: u64) -> Duration {
 
 pub fn defaults(rig: &Rig) -> CacheBuilder {
     Cache::builder("test").redis(rig.redis.url())
+}
+
+/// An instance whose entries outlast a long scenario: their TTL is ten minutes.
+pub async fn lasting_site(rig: &Rig, builder: CacheBuilder) -> Site {
+    Site::with_layer(connected(builder).await, &rig.origin, |layer| layer.ttl(10 * MINUTE))
 }
 
 pub fn this_program() -> PathBuf {
