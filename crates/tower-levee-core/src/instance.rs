@@ -92,7 +92,8 @@ impl Instance {
     pub fn start(&self) {
         self.started.call_once(|| {
             // A runtime that shuts down drops the task at any point, even before its first poll.
-            let background = Background(self.parts.clone(), self.membership.clone());
+            let background =
+                Background { parts: self.parts.clone(), membership: self.membership.clone() };
             self.background.spawn(async move { background.run().await }.with_current_subscriber());
         });
     }
@@ -107,6 +108,8 @@ impl Instance {
         let (sent, instance) = (self.parts.purges.submit(tags, kind, wants_acks), self.clone());
         async move {
             instance.start();
+            // A purge can end without waiting, and a loop of them must not hog its thread.
+            tokio::task::coop::consume_budget().await;
             sent.await
         }
     }
@@ -142,11 +145,15 @@ pub(crate) fn publish_metrics(parts: &Parts) {
 }
 
 /// The background task of an instance. However it ends, the instance leaves its fleet.
-struct Background(Arc<Parts>, Option<Arc<Membership>>);
+struct Background {
+    parts: Arc<Parts>,
+    membership: Option<Arc<Membership>>,
+}
 
 impl Background {
     async fn run(&self) {
-        let stay_connected = OptionFuture::from(self.1.as_ref().map(|it| supervise(|| it.run())));
+        let stay_connected =
+            OptionFuture::from(self.membership.as_ref().map(|it| supervise(|| it.run())));
         tokio::select! {
             biased;
             () = self.wind_down() => {}
@@ -157,7 +164,7 @@ impl Background {
 
     /// moka has no thread of its own, and an idle cache would keep what it has evicted.
     async fn tidy(&self) {
-        let Parts { memory, ledger, .. } = &*self.0;
+        let Parts { memory, ledger, .. } = &*self.parts;
         let mut generation = ledger.generation();
         loop {
             for _ in 0..TICKS_PER_INDEX {
@@ -167,7 +174,7 @@ impl Background {
                     memory.remove_if(|entry| ledger.has_purged(entry));
                 }
                 memory.usage();
-                publish_metrics(&self.0);
+                publish_metrics(&self.parts);
             }
             memory.empty_indexes();
         }
@@ -175,7 +182,7 @@ impl Background {
 
     /// Ends when the instance has been asked to stop, and has finished what it can.
     async fn wind_down(&self) {
-        let Parts { lifecycle, link, tasks, leases, purges, config, .. } = &*self.0;
+        let Parts { lifecycle, link, tasks, leases, purges, config, .. } = &*self.parts;
         let deadline = lifecycle.deadline().await;
         if !link.is_configured() {
             return;
@@ -197,8 +204,8 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
-        self.0.link.close();
-        self.0.purges.stall();
-        publish_metrics(&self.0);
+        self.parts.link.close();
+        self.parts.purges.stall();
+        publish_metrics(&self.parts);
     }
 }

@@ -114,9 +114,9 @@ impl Pipeline {
             let loading = self.unless_stand_in(&found, self.take_part(role, load, &found, need));
             let landing;
             (landing, load) = match Box::pin(loading).await {
-                Ok(Led::Loaded(reply)) => return self.own_answer(reply, &found),
-                Ok(Led::Landed(landing, unused)) => (landing, unused),
-                Ok(Led::Cancelled) => return self.refuse(Refusal::TimedOut, &found),
+                Ok(Attempt::Loaded(reply)) => return self.own_answer(reply, &found),
+                Ok(Attempt::Landed(landing, unused)) => (landing, unused),
+                Ok(Attempt::Cancelled) => return self.refuse(Refusal::TimedOut, &found),
                 Err(stand_in) => return Answer::Hit(stand_in),
             };
             match landing {
@@ -261,22 +261,22 @@ impl Pipeline {
         load: L,
         found: &Found,
         need: SlotNeed,
-    ) -> Led<L> {
-        let led = match role {
+    ) -> Attempt<L> {
+        let outcome = match role {
             Some(Role::Leader(flight)) => self.lead(Some(flight), load, found, need).await,
             Some(Role::Waiter(flight)) => {
-                Led::Landed(self.wait(flight, load.can_follow()).await, load)
+                Attempt::Landed(self.wait(flight, load.can_follow()).await, load)
             }
-            None => Led::Landed(Landing::LoadAlone, load),
+            None => Attempt::Landed(Landing::LoadAlone, load),
         };
-        let load = match led {
-            Led::Landed(Landing::LoadAlone, load) => load,
-            Led::Landed(Landing::Refused(Refusal::Failed(Some(failure))), load)
+        let load = match outcome {
+            Attempt::Landed(Landing::LoadAlone, load) => load,
+            Attempt::Landed(Landing::Refused(Refusal::Failed(Some(failure))), load)
                 if !load.accepts(&*failure) =>
             {
                 load
             }
-            led => return led,
+            outcome => return outcome,
         };
         self.lead(None, load, found, need).await
     }
@@ -312,13 +312,13 @@ impl Pipeline {
         load: L,
         found: &Found,
         need: SlotNeed,
-    ) -> Led<L> {
-        let (caller, led) = oneshot::channel();
+    ) -> Attempt<L> {
+        let (caller, outcome) = oneshot::channel();
         let span = info_span!("levee.load", layer = self.meter.name(), key = ?self.key);
         let (this, party, found) = (self.clone(), Party::new(flight, Some(caller)), found.clone());
         let task = async move { this.run(party, load, found, need).await };
         self.parts.tasks.spawn(Scope::current().carry(task).instrument(span.or_current()));
-        led.await.unwrap_or(Led::Cancelled)
+        outcome.await.unwrap_or(Attempt::Cancelled)
     }
 
     /// Takes the lease and a slot, loads, answers everyone, and then stores.
@@ -336,7 +336,7 @@ impl Pipeline {
             Some(Ok(turn)) => turn,
             Some(Err(landing)) => {
                 party.land(&landing);
-                return party.answer_caller(Some(Led::Landed(landing, load)));
+                return party.answer_caller(Some(Attempt::Landed(landing, load)));
             }
             None => return,
         };
@@ -345,20 +345,28 @@ impl Pipeline {
         let has_slot = need == SlotNeed::Nested || !slot.is_empty();
         let scope = Scope::of_load(slots, &self.key, has_slot);
         let previous = self.hit_now(found.entry.as_ref(), Source::Flight);
-        let running = self.run_load(load, LoadContext { audience, previous, has_slot });
+        let sharing = Sharing::default();
+        let context = LoadContext { audience, previous, has_slot, sharing: sharing.clone() };
+        let running = self.run_load(load, context);
         let mut running = Box::pin(lifecycle.unless_abandoned(scope.clone().carry(running)));
-        let (reply, mut verdict) = tokio::select! {
-            biased;
-            ran = &mut running => match ran { Some(ran) => ran, None => return },
-            () = party.caller_gone(), if ends_with_caller => return,
-            () = sleep_until(deadline) => {
-                release(permit, Outcome::Failed);
-                return self.run_overdue(party, slot.until_needed(running), start).await;
+        let (reply, mut verdict) = loop {
+            tokio::select! {
+                biased;
+                ran = &mut running => match ran { Some(ran) => break ran, None => return },
+                () = party.caller_gone(), if ends_with_caller => return,
+                () = sharing.ruled_out(), if party.audience() != Audience::Alone => {
+                    party.land(&Landing::LoadAlone);
+                    release(permit.take(), Outcome::Uncacheable);
+                }
+                () = sleep_until(deadline) => {
+                    release(permit, Outcome::Failed);
+                    return self.run_overdue(party, slot.until_needed(running), start).await;
+                }
             }
         };
 
         // A load that has ended is in memory before its caller is answered. One that goes on is not.
-        let (dated, mut reply) = (self.now(), Some(Led::Loaded(reply)));
+        let (dated, mut reply) = (self.now(), Some(Attempt::Loaded(reply)));
         while let Verdict::Unfinished(Unfinished { head, rest }) = verdict {
             party.answer_caller(reply.take());
             if let Some(head) = head {
@@ -370,13 +378,13 @@ impl Pipeline {
 
         let retires_entry = matches!(verdict, Verdict::Uncacheable(..) | Verdict::TooLarge(_));
         let had_lease = permit.is_some() && audience != Audience::Alone;
-        let (landing, store) = self.keep(verdict, start, dated, permit);
+        let (landing, store) = self.apply_verdict(verdict, start, dated, permit);
         drop(slot);
         party.land(&landing);
         party.answer_caller(reply);
         drop(landing);
         if self.store(store).await || retires_entry && had_lease {
-            self.announce_if_early(&found, start);
+            self.announce_early_change(&found, start);
         }
     }
 
@@ -384,7 +392,7 @@ impl Pipeline {
     async fn run_overdue<L: Load>(
         &self,
         mut party: Party<L>,
-        running: impl Future<Output = Option<Option<Ran<L>>>>,
+        running: impl Future<Output = Option<Option<LoadEnd<L>>>>,
         start: Start,
     ) {
         if party.audience() != Audience::Alone {
@@ -399,9 +407,9 @@ impl Pipeline {
         };
         if let Some((reply, verdict)) = ran {
             if matches!(verdict, Verdict::Uncacheable(..)) {
-                self.keep(verdict, start, self.now(), None);
+                self.apply_verdict(verdict, start, self.now(), None);
             }
-            party.answer_caller(Some(Led::Loaded(reply)));
+            party.answer_caller(Some(Attempt::Loaded(reply)));
         }
     }
 
@@ -508,7 +516,7 @@ impl Pipeline {
     // The load.
 
     /// Calls the origin. A panic is a failure.
-    async fn run_load<L: Load>(&self, load: L, context: LoadContext) -> Ran<L> {
+    async fn run_load<L: Load>(&self, load: L, context: LoadContext) -> LoadEnd<L> {
         let (began, is_refresh) = (self.now(), context.audience == Audience::Refresh);
         self.parts.config.telemetry.count_load(&self.meter, &self.key, is_refresh);
         let (reply, verdict) = match AssertUnwindSafe(load.run(context)).catch_unwind().await {
@@ -560,7 +568,7 @@ impl Pipeline {
     // The store: in memory at once, and in Redis after the callers have their answers.
 
     /// Carries out a verdict in memory. Gives what the waiters get, and what is left to store.
-    fn keep(
+    fn apply_verdict(
         &self,
         verdict: Verdict,
         start: Start,
@@ -655,7 +663,7 @@ impl Pipeline {
 
     /// Other instances keep their copies until a refresh is due. So they are told of a load that
     /// has replaced or retired the entry before that.
-    fn announce_if_early(&self, found: &Found, start: Start) {
+    fn announce_early_change(&self, found: &Found, start: Start) {
         if found
             .entry
             .as_ref()
@@ -674,7 +682,7 @@ impl Pipeline {
         if self.parts.ledger.has_any_since(&tags, self.arrival.position) {
             return false;
         }
-        let (_, store) = self.keep(verdict, start, self.now(), permit);
+        let (_, store) = self.apply_verdict(verdict, start, self.now(), permit);
         self.store(store).await || !self.parts.link.is_configured()
     }
 
@@ -760,7 +768,7 @@ impl Pipeline {
         let if_unconfirmed = |source| self.hit_now(entry.filter(|_| !self.was_confirmed), source);
         let within_ttl =
             || if_unconfirmed(Source::Memory).or_else(|| if_unconfirmed(Source::Outage));
-        self.hit_now(entry, Source::StandIn).or_else(within_ttl)
+        self.hit_now(entry, Source::IfError).or_else(within_ttl)
     }
 
     // The refresh: the same way in the background, with the load of a request that hit.
@@ -774,7 +782,7 @@ impl Pipeline {
         span.follows_from(Span::current());
         let parts = self.parts.clone();
         let task = async move {
-            if !self.keep_alive(&claim, load).await {
+            if !self.do_upkeep(&claim, load).await {
                 claim.give_back(&self.parts.config);
             }
         };
@@ -783,7 +791,7 @@ impl Pipeline {
 
     /// Returns whether Redis has confirmed the claimed entry. Otherwise the claim is given back,
     /// which does no harm if another entry has taken its place.
-    async fn keep_alive<L: Load>(&self, claim: &RefreshClaim, load: L) -> bool {
+    async fn do_upkeep<L: Load>(&self, claim: &RefreshClaim, load: L) -> bool {
         let mut found = self.read_redis(Some(claim.entry().clone())).await;
         let in_redis = found.entry.as_ref().filter(|_| found.source == Source::Redis);
         if self.hit(in_redis, Source::Redis).is_some_and(|hit| !hit.is_stale()) {

@@ -56,7 +56,7 @@ async fn a_purge_that_is_lost_on_its_way_is_sent_again() {
         sent.reached().await;
         proxy.cut(Links::All);
     });
-    assert!(purged.unwrap_err().is_queued());
+    purged.unwrap();
     reconnected(&site).await;
     assert!(!rig.site().await.has(TAGGED).await);
 }
@@ -151,7 +151,7 @@ async fn a_purge_does_not_wait_for_the_replay_after_a_reconnect() {
     proxy.accept();
     replay.reached().await;
     let purged = levee_testkit::within("the purge returns", site.invalidate_tag("b")).await;
-    assert!(purged.unwrap_err().is_queued());
+    purged.unwrap();
     replay.release();
     reconnected(&site).await;
 }

@@ -12,7 +12,7 @@ use super::{Cache, InvalidateError};
 use crate::config::Config;
 pub use crate::load::{
     Answer, Audience, Decode, Encode, FetchMode, Fill, Hit, LayerLimit, Load, LoadContext, Refusal,
-    Room, RouteName, Uncacheable, Unfinished, Verdict,
+    Room, RouteName, Sharing, Uncacheable, Unfinished, Verdict,
 };
 use crate::load::{BodyBudget, Scope};
 pub use crate::memory::{MemoryEntry, RefreshClaim};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
 
 use super::{Room, RouteName};
 use crate::config::Config;
@@ -47,7 +48,12 @@ pub trait Load: Send + 'static {
 
 /// Calls the origin as if there were no cache.
 pub(crate) async fn run_uncached<L: Load>(load: L) -> L::Reply {
-    let context = LoadContext { audience: Audience::Alone, previous: None, has_slot: true };
+    let context = LoadContext {
+        audience: Audience::Alone,
+        previous: None,
+        has_slot: true,
+        sharing: Sharing::default(),
+    };
     Box::pin(load.run(context)).await.0
 }
 
@@ -79,6 +85,23 @@ pub struct LoadContext {
     pub previous: Option<Hit>,
     /// Whether it, or a load around it, has an origin slot.
     pub has_slot: bool,
+    /// Lets the load say, before it ends, that its reply will be for its own request alone.
+    pub sharing: Sharing,
+}
+
+/// Whether the requests that wait for a load can still hope to share its reply.
+#[derive(Clone, Default)]
+pub struct Sharing(CancellationToken);
+
+impl Sharing {
+    /// Sends the waiters off to load for themselves.
+    pub fn rule_out(&self) {
+        self.0.cancel();
+    }
+
+    pub(crate) async fn ruled_out(&self) {
+        self.0.cancelled().await;
+    }
 }
 
 /// How a load ended.
@@ -190,7 +213,7 @@ impl Hit {
     pub(crate) fn event(&self) -> Event {
         match self.source {
             _ if self.is_stale() => Event::Stale,
-            Source::Memory | Source::Outage | Source::StandIn => Event::MemoryHit,
+            Source::Memory | Source::Outage | Source::IfError => Event::MemoryHit,
             Source::Redis => Event::RedisHit,
             Source::Flight => Event::Collapsed,
         }

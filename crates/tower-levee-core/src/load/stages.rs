@@ -33,8 +33,8 @@ pub(crate) enum Landing {
     StartAgain,
 }
 
-/// What a load's task gives the request that started it.
-pub(crate) enum Led<L: Load> {
+/// What comes of a request's attempt to load, or to share a load.
+pub(crate) enum Attempt<L: Load> {
     Loaded(OwnReply<L>),
     /// The request has its load back.
     Landed(Landing, L),
@@ -44,14 +44,14 @@ pub(crate) enum Led<L: Load> {
 /// Those for whom a load runs. A refresh has no caller, and a request that loads alone no flight.
 pub(crate) struct Party<L: Load> {
     flight: Option<Flight<Landing>>,
-    caller: Option<oneshot::Sender<Led<L>>>,
+    caller: Option<oneshot::Sender<Attempt<L>>>,
 }
 
 /// What a load needs before it may begin, or else how its flight lands without it.
 pub(crate) type Turn = Result<(Option<WritePermit>, Slot), Landing>;
 
 /// What a load gives the request that ran it, and what it means for the key.
-pub(crate) type Ran<L> = (OwnReply<L>, Verdict);
+pub(crate) type LoadEnd<L> = (OwnReply<L>, Verdict);
 
 pub(crate) struct OwnReply<L: Load> {
     /// The error is a panic.
@@ -68,7 +68,10 @@ pub(crate) struct PendingStore {
 }
 
 impl<L: Load> Party<L> {
-    pub fn new(flight: Option<Flight<Landing>>, caller: Option<oneshot::Sender<Led<L>>>) -> Self {
+    pub fn new(
+        flight: Option<Flight<Landing>>,
+        caller: Option<oneshot::Sender<Attempt<L>>>,
+    ) -> Self {
         Self { flight, caller }
     }
 
@@ -80,9 +83,11 @@ impl<L: Load> Party<L> {
         }
     }
 
-    pub fn answer_caller(&mut self, led: Option<Led<L>>) {
-        if let Some((led, caller)) = led.and_then(|led| Some((led, self.caller.take()?))) {
-            let _ = caller.send(led);
+    pub fn answer_caller(&mut self, outcome: Option<Attempt<L>>) {
+        if let Some((outcome, caller)) =
+            outcome.and_then(|outcome| Some((outcome, self.caller.take()?)))
+        {
+            let _ = caller.send(outcome);
         }
     }
 

@@ -15,7 +15,7 @@ pub enum Source {
     /// Another request on this instance loaded it while this one waited.
     Flight,
     /// It is to stand in for a load that gave nothing, under `stale-if-error`.
-    StandIn,
+    IfError,
     /// It is a copy that Redis cannot be asked about, and that cannot be reloaded just now.
     Outage,
 }
@@ -71,7 +71,7 @@ pub(crate) fn may_serve(
     let is_within = |window: Duration| !window.is_zero() && now < fresh_until + window;
     let windows = &entry.meta().lifetime;
     match source {
-        Source::StandIn => stale_if(is_within(windows.stale_if_error)),
+        Source::IfError => stale_if(is_within(windows.stale_if_error)),
         Source::Outage => stale_if(is_cut_off && now < fresh_until),
         _ if is_confirmed && now < fresh_until => Some(Freshness::Fresh),
         // It was handed over too late, or took too long to load. Another load could do no better.

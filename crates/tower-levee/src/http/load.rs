@@ -89,8 +89,7 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
     }
 
     async fn run(self, context: LoadContext) -> (Self::Reply, Verdict) {
-        let this_load =
-            OuterLoad::new(self.miss.clone(), context.has_slot, self.call.1.extensions());
+        let this_load = OuterLoad::new(self.miss.clone(), &context, self.call.1.extensions());
         let loading = AssertUnwindSafe(self.call_origin(&context, &this_load));
         let (reply, verdict) = match loading.catch_unwind().await {
             Ok(Ok((response, verdict))) => (Ok(Ok(response)), verdict),
@@ -199,7 +198,8 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
 
     /// Goes on to load the whole response, as a refresh would, while the caller reads its range.
     fn fill(self, context: &LoadContext) -> Verdict {
-        let context = LoadContext { audience: Audience::Refresh, previous: None, ..*context };
+        let (audience, sharing) = (Audience::Refresh, context.sharing.clone());
+        let context = LoadContext { audience, previous: None, sharing, ..*context };
         let rest = self.run(context).map(|(_, verdict)| verdict).boxed();
         Verdict::Unfinished(Unfinished { head: None, rest })
     }

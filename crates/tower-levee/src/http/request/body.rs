@@ -1,6 +1,7 @@
 //! The body of a GET, which is of a type that the layer does not choose.
 
 use std::any::Any;
+use std::time::Duration;
 
 use axum::body::Body as AxumBody;
 use bytes::Bytes;
@@ -8,6 +9,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{Request, Version};
 use http_body::Body;
 use http_body_util::{Empty, Full};
+use tower_http::timeout::TimeoutBody;
 
 use crate::http::body::read_request;
 use crate::http::rules::field::number;
@@ -29,10 +31,10 @@ pub(crate) async fn probe<B: Body + 'static>(request: Request<B>) -> (Request<B>
         return (request, false);
     }
     let (head, body) = request.into_parts();
-    let (body, is_empty) = match cast::<B, AxumBody>(body) {
+    let (body, is_empty) = match into_axum(body) {
         Ok(body) => {
             let (body, bytes) = read_request(body, &head.headers, 0).await;
-            (cast(AxumBody::new(body)).expect("it had this type"), bytes.is_some())
+            (from_axum(AxumBody::new(body)), bytes.is_some())
         }
         // What is read from any other type cannot be put back, so the head must tell. In HTTP/1 a
         // body has to be announced, but in later versions it need not be.
@@ -42,6 +44,17 @@ pub(crate) async fn probe<B: Body + 'static>(request: Request<B>) -> (Request<B>
         }
     };
     (Request::from_parts(head, body), is_empty)
+}
+
+/// `body` inside axum's type, if [`from_axum`] can give one of its type back.
+fn into_axum<B: 'static>(body: B) -> Result<AxumBody, B> {
+    cast(body).or_else(|body| cast::<B, TimeoutBody<AxumBody>>(body).map(AxumBody::new))
+}
+
+fn from_axum<B: 'static>(body: AxumBody) -> B {
+    // The timeout that the body came with is still inside it.
+    let with_timeout = |body| cast(TimeoutBody::new(Duration::MAX, body)).ok();
+    cast(body).map_or_else(with_timeout, Some).expect("it had one of these types")
 }
 
 /// An empty body for a second request, if `B` is a type that the layer can make. hyper's is not.

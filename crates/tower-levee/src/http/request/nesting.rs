@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use http::{Extensions, Request};
 use tower_levee_core::CachePolicy;
-use tower_levee_core::front_end::{KeyBuf, LayerContext};
+use tower_levee_core::front_end::{KeyBuf, LayerContext, LoadContext, Sharing};
 
 use super::key::STRICT;
 use super::{MissContext, RequestFlags, extensions};
@@ -21,6 +21,7 @@ pub(crate) struct OuterLoad {
     miss: Arc<MissContext>,
     /// This load, or one around it, has an origin slot.
     has_slot: bool,
+    sharing: Sharing,
     /// The types of the extensions that its key accounts for.
     keyed_extensions: Vec<Cow<'static, str>>,
     report: Mutex<InnerReport>,
@@ -44,12 +45,13 @@ pub(crate) fn can_defer(config: &Config) -> bool {
 }
 
 impl OuterLoad {
-    pub fn new(miss: Arc<MissContext>, has_slot: bool, request: &Extensions) -> Arc<Self> {
+    pub fn new(miss: Arc<MissContext>, context: &LoadContext, request: &Extensions) -> Arc<Self> {
         let keyed_extensions = match extensions::is_keyed(miss.flags, &miss.config) {
             true => extensions::accounted_for(request),
             false => Vec::new(),
         };
-        Arc::new(Self { miss, has_slot, keyed_extensions, report: Mutex::default() })
+        let (has_slot, sharing) = (context.has_slot, context.sharing.clone());
+        Arc::new(Self { miss, has_slot, sharing, keyed_extensions, report: Mutex::default() })
     }
 
     #[inline]
@@ -100,6 +102,7 @@ impl OuterLoad {
 
     pub fn veto(&self) {
         self.report().vetoed = true;
+        self.sharing.rule_out();
     }
 
     pub fn inner_report(&self) -> InnerReport {

@@ -50,7 +50,7 @@ pub(crate) fn from_hit<R: Body<Data = Bytes> + 'static>(
         (Source::Flight, false) => CacheStatus::Collapsed,
         (Source::Memory | Source::Outage | Source::Flight, true) => CacheStatus::StaleMemoryHit,
         (Source::Redis, true) => CacheStatus::StaleRedisHit,
-        (Source::StandIn, _) => CacheStatus::StaleIfError,
+        (Source::IfError, _) => CacheStatus::StaleIfError,
     };
     let response = from_stored(stored, stored.age_after(hit.age()), status, hit.is_stale(), miss);
     let Some(body) = stored.open_body() else { return response.map(CacheBody::full) };
