@@ -107,6 +107,7 @@ async fn a_body_timeout_outside_lets_a_get_hit_unless_it_has_a_body() {
         (&together, Version::HTTP_11, None, "", STORED),
         (&together, Version::HTTP_11, Some("0"), "", HIT),
         (&together, Version::HTTP_11, Some("5"), "query", bypassed),
+        (&together, Version::HTTP_2, None, "", HIT),
         (&together, Version::HTTP_2, None, "query", bypassed),
     ] {
         let headers = length.map(|length| ("content-length", length));
