@@ -10,7 +10,7 @@ use axum::extract::Query;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use futures_util::future::join_all;
 use http::StatusCode;
-use levee_testkit::{Origin, Proxy, Redis, within};
+use levee_testkit::{Origin, PATIENCE, Proxy, Redis, within};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tower_levee::{Cache, CacheBuilder, Clock, HttpCacheLayer};
@@ -93,7 +93,9 @@ impl Site {
         configure: impl FnOnce(HttpCacheLayer) -> HttpCacheLayer,
     ) -> Self {
         let backend = backend.clone();
-        let handler = axum::routing::get(move |query| backend.answer(query));
+        // HEAD is for `has`. Its refusal is not stored, marks no key, and is no call to the origin.
+        let refuse = async || (StatusCode::METHOD_NOT_ALLOWED, [("cache-control", "no-store")]);
+        let handler = axum::routing::get(move |query| backend.answer(query)).head(refuse);
         let layer = configure(HttpCacheLayer::new(&cache));
         // `with_state` builds the service now, and not again for each request.
         Self { cache, app: Router::new().route("/{*path}", handler).layer(layer).with_state(()) }
@@ -121,7 +123,7 @@ impl Site {
         answer
     }
 
-    /// Whether either tier would answer. It asks with HEAD, which stores and refreshes nothing.
+    /// Whether either tier would answer. It asks with HEAD, which refreshes no GET's entry.
     pub async fn has(&self, uri: &str) -> bool {
         self.send("HEAD", uri, &[]).await.label().starts_with("hit")
     }
@@ -190,6 +192,29 @@ impl Herd {
     pub async fn hang_up(self) {
         self.0.iter().for_each(JoinHandle::abort);
         join_all(self.0).await;
+    }
+}
+
+/// Runs `steps` while tokio's timers stand still, so that only a message can wake a waiter.
+pub async fn without_polling<T>(steps: impl Future<Output = T>) -> T {
+    let (done, ended) = std::sync::mpsc::channel();
+    // A paused timer does not skip ahead while a blocking task runs.
+    let brake = tokio::task::spawn_blocking(move || ended.recv_timeout(PATIENCE));
+    tokio::time::pause();
+    let output = steps.await;
+    tokio::time::resume();
+    let _ = done.send(());
+    brake.await.unwrap().expect("something waited for a timer");
+    output
+}
+
+/// Returns once each site's request for the lease has had its answer.
+pub async fn await_waiters(sites: &[Site]) {
+    for site in sites {
+        // The first use of a script takes two round trips.
+        for _ in 0..2 {
+            site.herd("/", 0).await;
+        }
     }
 }
 

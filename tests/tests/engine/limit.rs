@@ -10,7 +10,8 @@ use tower_levee::{Cache, CacheBuilder};
 #[tokio::test]
 async fn past_the_limit_requests_get_a_503_with_retry_after_and_hits_flow() {
     let rig = Rig::start().await;
-    let tight = |builder: CacheBuilder| builder.max_loads(2).origin_wait(Duration::from_millis(50));
+    // One route gets two of three slots.
+    let tight = |builder: CacheBuilder| builder.max_loads(3).origin_wait(Duration::from_millis(50));
     for site in rig.with_and_without_redis(tight).await {
         site.visit("/warm").await;
         let loads = rig.origin.hold_all();
@@ -32,13 +33,13 @@ async fn past_the_limit_requests_get_a_503_with_retry_after_and_hits_flow() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn by_default_256_loads_run_at_once_and_others_wait_a_second() {
+async fn by_default_one_route_runs_224_loads_at_once_and_others_wait_a_second() {
     let origin = Backend::default();
     let site = Site::new(Cache::builder("test").build().unwrap(), &origin);
     origin.set_delay(Duration::from_millis(600));
     let answers = join_all((0..1000).map(|id| site.get(&format!("/{id}")))).await;
     let served = answers.iter().filter(|answer| answer.status == StatusCode::OK).count();
-    assert_eq!((origin.peak(), served, site.stats().total.overloaded), (256, 512, 488));
+    assert_eq!((origin.peak(), served, site.stats().total.overloaded), (224, 448, 552));
     assert_eq!(site.get("/0").await.label(), FROM_MEMORY);
 }
 
@@ -50,7 +51,8 @@ async fn the_limit_holds_while_redis_is_down() {
     rig.origin.set_delay(Duration::from_millis(5));
     let answers = join_all((0..200).map(|id| site.get(&format!("/{}", id % 50)))).await;
     assert!(answers.iter().all(|answer| answer.status == StatusCode::OK));
-    assert_eq!((rig.origin.calls(), rig.origin.peak()), (50, 4));
+    // The fourth slot is kept for another route.
+    assert_eq!((rig.origin.calls(), rig.origin.peak()), (50, 3));
 }
 
 #[tokio::test]

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use http::StatusCode;
-use levee_testkit::{Mode, PATIENCE, eventually};
+use levee_testkit::{Mode, eventually};
 use levee_tests::fleet::{MINUTE, connected};
-use levee_tests::site::{FROM_MEMORY, FROM_REDIS, Herd, LOADED, Rig, Site, version};
+use levee_tests::site::{
+    FROM_MEMORY, FROM_REDIS, Herd, LOADED, Rig, Site, await_waiters, version, without_polling,
+};
 
 use crate::stampede::asks_for_lease;
 
@@ -30,7 +32,7 @@ async fn an_uncacheable_response_releases_every_instances_waiters_in_parallel() 
         [("cache-control", "private"), ("cache-control", "no-store"), ("set-cookie", "a=b")]
     {
         let rig = Rig::start().await;
-        let sites: [Site; 4] = rig.sites(rig.builder().max_loads(1)).await;
+        let sites: [Site; 4] = rig.sites(rig.builder()).await;
         rig.origin.set_head(StatusCode::OK, &[header]);
         let (first, rest) = (rig.origin.hold_next(1), rig.origin.hold_all());
         let herd = without_polling(async {
@@ -46,29 +48,6 @@ async fn an_uncacheable_response_releases_every_instances_waiters_in_parallel() 
         rest.release();
         let firsts = herd.answers().await.into_iter().filter(|answer| version(answer) == 1);
         assert_eq!((firsts.count(), rig.origin.calls()), (1, 20));
-    }
-}
-
-/// Runs `steps` while tokio's timers stand still, so that only a message can wake a waiter.
-async fn without_polling<T>(steps: impl Future<Output = T>) -> T {
-    let (done, ended) = std::sync::mpsc::channel();
-    // A paused timer does not skip ahead while a blocking task runs.
-    let brake = tokio::task::spawn_blocking(move || ended.recv_timeout(PATIENCE));
-    tokio::time::pause();
-    let output = steps.await;
-    tokio::time::resume();
-    let _ = done.send(());
-    brake.await.unwrap().expect("something waited for a timer");
-    output
-}
-
-/// Returns once each site's request for the lease has had its answer.
-async fn await_waiters(sites: &[Site]) {
-    for site in sites {
-        // The first use of a script takes two round trips.
-        for _ in 0..2 {
-            site.herd("/", 0).await;
-        }
     }
 }
 
@@ -104,7 +83,7 @@ async fn a_key_that_becomes_cacheable_is_cached_at_once() {
 }
 
 #[tokio::test]
-async fn a_failure_is_shared_on_its_instance_and_retried_once_by_the_others() {
+async fn a_failure_is_shared_on_its_instance_and_the_others_load_side_by_side() {
     let rig = Rig::start().await;
     let sites: [Site; 3] = rig.sites(rig.builder()).await;
     rig.origin.set_mode(Mode::Fail);
@@ -112,15 +91,24 @@ async fn a_failure_is_shared_on_its_instance_and_retried_once_by_the_others() {
     let here = sites[0].herd("/item", 10).await;
     load.reached().await;
     rig.origin.set_mode(Mode::Answer);
-    let elsewhere = Herd::across(&sites[1..], "/item", 10).await;
-    load.release();
+    let retries = rig.origin.hold_all();
+    let elsewhere = without_polling(async {
+        let elsewhere = Herd::across(&sites[1..], "/item", 10).await;
+        await_waiters(&sites).await;
+        load.release();
+        retries.reached_by(2).await;
+        elsewhere
+    })
+    .await;
+    retries.release();
 
     for answer in here.answers().await {
         assert_eq!((answer.status, answer.text()), (StatusCode::INTERNAL_SERVER_ERROR, "it broke"));
     }
     assert_eq!(elsewhere.versions().await, [1]);
+    join_all(sites.iter().map(Site::settled)).await;
     assert_eq!(version(&sites[0].get("/item").await), 1);
-    assert_eq!(rig.origin.calls(), 2);
+    assert_eq!(rig.origin.calls(), 3);
 }
 
 #[tokio::test]

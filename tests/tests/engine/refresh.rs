@@ -161,7 +161,7 @@ async fn a_refresh_that_may_not_be_stored_ends_the_copy_in_both_tiers() {
 }
 
 #[tokio::test]
-async fn a_refresh_takes_only_a_free_slot() {
+async fn a_refresh_waits_for_a_slot() {
     let rig = Rig::start().await;
     for site in rig.with_and_without_redis(|builder| builder.max_loads(1)).await {
         site.visit("/item").await;
@@ -174,13 +174,10 @@ async fn a_refresh_takes_only_a_free_slot() {
             site.herd("/", 0).await;
             tokio::task::yield_now().await;
         }
+        assert_eq!(site.stats().total.refreshes, 0);
         load.release();
         other.answers().await;
         site.settled().await;
-        assert_eq!(site.stats().total.refreshes, 0);
-
-        rig.advance(1);
-        site.visit("/item").await;
-        assert_eq!(site.stats().total.refreshes, 1);
+        assert_eq!((site.stats().total.refreshes, site.stats().peak_loads_in_flight), (1, 1));
     }
 }

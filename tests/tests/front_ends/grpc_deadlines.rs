@@ -66,16 +66,19 @@ async fn a_deadline_ends_its_own_call_and_not_the_load() {
 #[tokio::test]
 async fn overload_is_unavailable_and_a_timeout_is_deadline_exceeded() {
     let origin = Origin::new();
-    let cache =
-        local().max_loads(1).origin_wait(Duration::ZERO).load_timeout(SECOND / 10).build().unwrap();
-    let client = Shop::of(&origin).behind(layer(&cache));
     origin.set_mode(Mode::Hang);
+    let full = local().max_loads(1).origin_wait(Duration::ZERO).build().unwrap();
+    let client = Shop::of(&origin).behind(layer(&full));
+    let _running = tokio::spawn(price(&client, &[]));
+    origin.entered(1).await;
+    let refused = within("the call is refused", call(&client, Request::new(product(2)))).await;
+    assert_eq!((refused.unwrap_err().code(), origin.calls()), (Code::Unavailable, 1));
+
+    let hasty = local().load_timeout(SECOND / 10).build().unwrap();
+    let client = Shop::of(&origin).behind(layer(&hasty));
     // In one task, so that the second call joins the flight before it can time out.
     let calls = [price(&client, &[]), price(&client, &[])];
     let (waiter, _, _leader) =
         within("the waiter gives up", futures_util::future::select_all(calls)).await;
     assert_eq!(waiter, Err(Code::DeadlineExceeded));
-
-    let status = call(&client, Request::new(product(2))).await.unwrap_err();
-    assert_eq!((status.code(), origin.calls()), (Code::Unavailable, 1));
 }

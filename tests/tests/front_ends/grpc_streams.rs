@@ -77,7 +77,7 @@ async fn streams_of_any_length_arrive_whole_each_time() {
 }
 
 #[tokio::test]
-async fn a_server_stream_flows_while_it_is_open_and_holds_up_nobody() {
+async fn a_server_stream_flows_to_every_caller_while_it_is_open_and_is_not_stored() {
     for place in Place::ALL {
         let origin = Origin::new();
         let ((cache, mut client), second_message) = (feed(place, &origin), origin.hold_call(2));
@@ -86,11 +86,14 @@ async fn a_server_stream_flows_while_it_is_open_and_holds_up_nobody() {
         assert_eq!(within("its first message", open.message()).await.unwrap(), Some(item(0)));
 
         let other = within("the same call starts", client.watch(product(3))).await.unwrap();
-        assert_eq!(ids(other.into_inner()).await.unwrap(), [0, 1, 2]);
+        let mut other = other.into_inner();
+        assert_eq!(within("its first message", other.message()).await.unwrap(), Some(item(0)));
         second_message.release();
-        assert_eq!(ids(open).await.unwrap(), [1, 2]);
-        cache.settle().await;
-        assert_eq!(cache.stats().memory_entries, 0, "{place:?}");
+        for stream in [open, other] {
+            assert_eq!(within("the stream ends", ids(stream)).await.unwrap(), [1, 2]);
+        }
+        within("the load ends", cache.settle()).await;
+        assert_eq!((cache.stats().memory_entries, origin.calls()), (0, 3), "{place:?}");
     }
 }
 

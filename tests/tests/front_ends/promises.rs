@@ -148,7 +148,8 @@ async fn a_load_that_a_purge_overtakes_is_not_kept(front: FrontEnd) {
 
 async fn without_redis_requests_succeed_and_loads_stay_bounded(front: FrontEnd) {
     let (redis, origin) = (Redis::start().await, Origin::new());
-    let cache = connected(patient(redis.url()).max_loads(2).origin_wait(MINUTE)).await;
+    // One route gets two of three slots.
+    let cache = connected(patient(redis.url()).max_loads(3).origin_wait(MINUTE)).await;
     let ask = front(&cache, loads_from(&origin));
     redis.kill();
 

@@ -53,7 +53,7 @@ impl Tap {
 
     fn ask(&self) -> JoinHandle<Response> {
         let response = self.app.clone().oneshot(request("GET", "/", &[]));
-        tokio::spawn(async { response.await.unwrap() })
+        tokio::spawn(async { within("a head comes", response).await.unwrap() })
     }
 
     /// Waits for the next load, and gives it its first chunk.
@@ -75,7 +75,7 @@ fn label(response: &Response) -> &str {
 }
 
 async fn chunk(response: &mut Response) -> Bytes {
-    response.frame().await.unwrap().unwrap().into_data().unwrap()
+    within("a chunk comes", response.frame()).await.unwrap().unwrap().into_data().unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -130,16 +130,20 @@ async fn an_event_stream_flows_before_its_first_event_and_is_never_stored() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_endless_body_flows_and_releases_its_waiters_and_its_slot() {
+async fn an_endless_body_flows_to_its_waiters_and_gives_up_its_slot_at_the_load_timeout() {
     let mut tap = Tap::new(&[]);
     let (leader, waiter) = (tap.ask(), tap.ask());
-    let _open = (tap.load("one").await, tap.load("two").await);
-    for (response, text) in [(leader, "one"), (waiter, "two")] {
-        let mut response = response.await.unwrap();
-        assert_eq!(label(&response), STREAMING);
-        assert_eq!(chunk(&mut response).await, text);
-    }
+    let mut feed = tap.load("one").await;
+    let mut responses = [leader.await.unwrap(), waiter.await.unwrap()];
+    assert_eq!(responses.each_ref().map(label), [STREAMING, "fwd=miss; collapsed"]);
+    assert_eq!(tap.cache.stats().loads_in_flight, 1);
+
+    tokio::time::sleep(levee_tests::fleet::MINUTE).await;
     assert_eq!(tap.cache.stats().loads_in_flight, 0);
+    feed.send_data("two".into()).await.unwrap();
+    for response in &mut responses {
+        assert_eq!([chunk(response).await, chunk(response).await], ["one", "two"]);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -166,9 +170,9 @@ async fn a_slow_body_flows_and_is_stored_only_if_it_ends_well() {
             drop(feed)
         }
         assert_eq!(response.collect().await.is_err(), ending == "cut");
-        tap.cache.settle().await;
+        within("the load ends", tap.cache.settle()).await;
 
-        if ending == "well" {
+        if matches!(ending, "well" | "abandoned") {
             let hit = get(&tap.app, "/", &[]).await;
             assert_eq!((hit.label(), hit.text()), (HIT, "early late"));
         } else {

@@ -99,10 +99,11 @@ async fn a_plain_get_gets_the_whole_200_whoever_loads_or_refreshes() {
 }
 
 #[tokio::test]
-async fn a_head_is_answered_from_the_get() {
+async fn a_head_shares_the_entry_of_the_get() {
     let site = Site::new();
-    assert_eq!(site.ask("HEAD", "/", &[]).await.label(), "fwd=miss; detail=partial");
-    site.get(&[]).await;
+    assert_eq!(site.ask("HEAD", "/", &[]).await.label(), STORED);
+    let get = site.get(&[]).await;
+    assert_eq!((get.label(), get.text()), (HIT, "load 1"));
     let head = site.ask("HEAD", "/", &[]).await;
     assert_eq!((head.label(), head.header("content-length"), head.text()), (HIT, Some("6"), ""));
 }

@@ -41,6 +41,9 @@ async fn no_kind_of_load_sees_an_ignored_cookie() {
     site.ask("HEAD", "/", &[cookie]).await;
     assert_eq!((site.loads(), site.saw("cookie")), (1, None));
     for (loads, other) in (2..).zip([("range", "bytes=0-"), ("cache-control", "no-cache")]) {
+        if other.0 == "range" {
+            site.cache.invalidate_path("/").await.unwrap();
+        }
         site.get(&[cookie, other]).await;
         assert_eq!((site.loads(), site.saw("cookie")), (loads, None));
     }

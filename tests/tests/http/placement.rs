@@ -35,7 +35,9 @@ async fn around_a_router_it_caches_every_route() {
     let routes =
         Router::new().route("/{name}", routing::get(async |Path(name): Path<String>| name));
     let app = layer(&memory_cache()).layer(routes);
-    assert_eq!(send(&app, request("HEAD", "/a", &[])).await.text(), "");
+    assert_eq!(send(&app, request("HEAD", "/c", &[])).await.text(), "");
+    let filled = get(&app, "/c", &[]).await;
+    assert_eq!((filled.label(), filled.text()), (HIT, "c"));
     for label in [STORED, HIT] {
         for name in ["a", "b"] {
             let answer = get(&app, &format!("/{name}"), &[]).await;

@@ -59,7 +59,8 @@ async fn a_range_that_misses_is_the_origins_to_answer() {
     site.answers(206, &[("content-range", "bytes 0-5/9999"), ("cache-control", "max-age=600")]);
     let answer = site.get(&[("range", "bytes=0-5")]).await;
     assert_eq!((answer.status.as_u16(), answer.label()), (206, "fwd=miss; detail=partial"));
-    assert_eq!(site.saw("range").unwrap(), "bytes=0-5");
+    // The flight went on to ask for the whole, and was given a part again.
+    assert_eq!((answer.text(), site.loads(), site.saw("range")), ("load 1", 2, None));
     assert!(!site.has("/").await);
 }
 

@@ -31,6 +31,8 @@ pub struct Script {
     status: StatusCode,
     headers: HeaderMap,
     policy: Option<CachePolicy>,
+    /// The handler fails at once, and the call is not counted.
+    is_closed: bool,
 }
 
 pub struct Site {
@@ -82,12 +84,15 @@ impl Site {
     pub fn uncached(&self) -> Router {
         let (origin, seen) = (self.origin.clone(), self.seen.clone());
         Router::new().fallback(async move |request: Request| {
+            if origin.value().is_closed {
+                return StatusCode::SERVICE_UNAVAILABLE.into_response();
+            }
             let number = {
                 let mut seen = seen.lock().unwrap();
                 seen.push(request.headers().clone());
                 seen.len()
             };
-            let Script { status, headers, policy } = origin.call().await.unwrap();
+            let Script { status, headers, policy, .. } = origin.call().await.unwrap();
             let body = if status == 304 { Body::empty() } else { format!("load {number}").into() };
             (status, headers, policy.map(axum::Extension), body).into_response()
         })
@@ -95,7 +100,7 @@ impl Site {
 
     pub fn answers(&self, status: u16, headers: Lines<'_>) -> &Self {
         let status = status.try_into().unwrap();
-        self.origin.set_value(Script { status, headers: header_map(headers), policy: None });
+        self.origin.set_value(Script { status, headers: header_map(headers), ..Script::default() });
         self
     }
 
@@ -119,12 +124,13 @@ impl Site {
         self.ask("GET", "/", headers).await
     }
 
-    /// Whether memory has a fresh entry. A HEAD does not refresh one, and here it fills none.
+    /// Whether memory has a fresh entry. A HEAD refreshes none, and a failed load fills none.
     pub async fn has(&self, uri: &str) -> bool {
-        let (script, loads) = (self.origin.value(), self.loads());
-        let label = self.answers(500, &[]).ask("HEAD", uri, &[]).await.label().to_owned();
+        let script = self.origin.value();
+        self.origin.set_value(Script { is_closed: true, ..Script::default() });
+        let answer = self.ask("HEAD", uri, &[]).await;
         self.origin.set_value(script);
-        label == HIT && self.loads() == loads
+        answer.label() == HIT
     }
 
     /// Whether the second request is answered with the response to the first.

@@ -151,7 +151,7 @@ async fn a_purge_does_not_wait_for_the_replay_after_a_reconnect() {
     proxy.accept();
     replay.reached().await;
     let purged = levee_testkit::within("the purge returns", site.invalidate_tag("b")).await;
-    purged.unwrap();
+    assert!(purged.unwrap_err().is_queued());
     replay.release();
     reconnected(&site).await;
 }
