@@ -1,15 +1,17 @@
 //! The memory tier: moka holds the entries, and an index for each thread finds the hot ones.
 //!
 //! moka does not learn of a hit in a hot index. So that its order of use stays true, all indexes
-//! are emptied each time a sixteenth of the capacity has been inserted. An entry that leaves moka
-//! is retired, and no index serves it any more.
+//! are emptied each time a sixteenth of the capacity has been inserted. An entry that is replaced
+//! or removed is retired, and no index serves it any more.
 
 mod hit;
 mod hot_index;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU32, AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release,
+};
 
 use foldhash::fast::RandomState;
 use moka::policy::EvictionPolicy;
@@ -20,11 +22,17 @@ use self::hot_index::{HotIndex, Scratch};
 use crate::model::{Entry, Key};
 use crate::runtime::stripe::{self, Striped};
 
+const VERSIONS: usize = 2048;
+
 pub(crate) struct Memory {
     entries: moka::sync::Cache<Key, Arc<Entry>, RandomState>,
     indexes: Striped<Mutex<HotIndex>>,
-    /// Whoever changes a key holds its lock, so that each entry which leaves moka is retired.
+    /// Whoever changes a key holds its lock, so that each entry which is replaced is retired.
     writers: [Mutex<()>; 64],
+    /// An index may hold an entry that moka has evicted, and that nobody can therefore retire. So a
+    /// change to a key that moka lacks raises the key's version, without which no index finds it.
+    /// An eviction listener would do, but it makes every insert take a lock of moka's.
+    versions: Box<[AtomicU32]>,
     hasher: RandomState,
     /// Bytes inserted since the indexes were emptied.
     inserted: AtomicU64,
@@ -38,7 +46,6 @@ impl Memory {
         let entries = moka::sync::Cache::builder()
             .max_capacity(capacity - for_indexes)
             .weigher(|_, entry: &Arc<Entry>| entry.weight())
-            .eviction_listener(|_, entry: Arc<Entry>, _| entry.retire())
             .eviction_policy(EvictionPolicy::lru())
             .build_with_hasher(RandomState::default());
         let per_index = usize::try_from(for_indexes).unwrap_or(usize::MAX) / stripe::count();
@@ -46,6 +53,7 @@ impl Memory {
             entries,
             indexes: Striped::new(|| Mutex::new(HotIndex::new(per_index))),
             writers: [const { Mutex::new(()) }; 64],
+            versions: (0..VERSIONS).map(|_| AtomicU32::new(0)).collect(),
             hasher: RandomState::default(),
             inserted: AtomicU64::new(0),
             turnover: capacity / 16,
@@ -61,6 +69,7 @@ impl Memory {
         visit: impl FnOnce(&Arc<Entry>, Option<Scratch<'_>>) -> Option<R>,
     ) -> Option<R> {
         let hash = self.hasher.hash_one(key);
+        let hash = hash ^ u64::from(self.version(hash).load(Acquire)) << 32;
         let mut index = self.indexes.mine().try_lock();
         let from_moka;
         let (entry, scratch) = match index.as_mut().and_then(|index| index.find(hash, key)) {
@@ -89,8 +98,9 @@ impl Memory {
             return;
         }
         self.entries.insert(entry.key().clone(), entry.clone());
-        if let Some(old) = old {
-            old.retire();
+        match old {
+            Some(old) => old.retire(),
+            None => self.raise_version(entry.key()),
         }
         drop(writing);
 
@@ -115,9 +125,19 @@ impl Memory {
 
     /// Removes whatever entry `key` has.
     pub fn remove_key(&self, key: &Key) {
-        if let Some(entry) = self.get(key.as_bytes()) {
-            self.remove(&entry);
+        match self.get(key.as_bytes()) {
+            Some(entry) => self.remove(&entry),
+            None => self.raise_version(key),
         }
+    }
+
+    #[inline]
+    fn version(&self, hash: u64) -> &AtomicU32 {
+        &self.versions[hash as usize % VERSIONS]
+    }
+
+    fn raise_version(&self, key: &Key) {
+        self.version(self.hasher.hash_one(key.as_bytes())).fetch_add(1, Release);
     }
 
     fn lock(&self, key: &Key) -> MutexGuard<'_, ()> {
