@@ -90,3 +90,31 @@ pub fn a_waiter_who_hangs_up_takes_no_other_with_it() {
     flight.land("loaded");
     assert_eq!(waiters.each_mut().map(Receiver::try_recv), [const { Ok("loaded") }; 4]);
 }
+
+pub fn joining_during_a_publication_gets_the_head_and_rejoining_gets_the_outcome() {
+    let flights = Arc::new(Flights::new());
+    let flight = lead(&flights);
+    let waiters = [(); 2].map(|()| spawn(&flights, wait));
+
+    flight.publish("head");
+    assert_eq!(waiters.map(|waiter| waiter.join().try_recv()), [Ok("head"), Ok("head")]);
+    let mut rest = flights.rejoin(&key()).expect("the flight has not landed");
+    assert_eq!(rest.try_recv(), Err(TryRecvError::Empty));
+    flight.land("whole");
+    assert_eq!(rest.try_recv(), Ok("whole"));
+}
+
+pub fn rejoining_during_a_landing_gets_the_outcome_or_finds_no_flight() {
+    let flights = Arc::new(Flights::new());
+    let flight = lead(&flights);
+    flight.publish("head");
+    let rejoining = spawn(&flights, |flights| flights.rejoin(&key()));
+
+    flight.land("whole");
+    if let Some(mut rest) = rejoining.join() {
+        assert_eq!(rest.try_recv(), Ok("whole"));
+    }
+    // The next flight has nothing of what this one published.
+    let _next = lead(&flights);
+    assert_eq!(wait(&flights).try_recv(), Err(TryRecvError::Empty));
+}

@@ -55,6 +55,8 @@ fn main() -> ExitCode {
         flight_checks::joining_during_a_landing_gets_the_outcome_or_a_new_flight,
         flight_checks::a_dropped_leader_sends_its_waiters_back_and_one_takes_over,
         flight_checks::a_waiter_who_hangs_up_takes_no_other_with_it,
+        flight_checks::joining_during_a_publication_gets_the_head_and_rejoining_gets_the_outcome,
+        flight_checks::rejoining_during_a_landing_gets_the_outcome_or_finds_no_flight,
         ledger_checks::a_check_after_a_purge_sees_it_whatever_other_checks_did,
         ledger_checks::a_check_after_a_soft_purge_finds_the_entry_expired_whatever_other_checks_did,
         ledger_checks::passing_an_unrelated_purge_does_not_skip_the_next_one,

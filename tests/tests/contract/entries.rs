@@ -94,9 +94,9 @@ async fn the_end_of_a_load_is_published_only_if_it_is_awaited(tier: &Tier) {
         assert!(holder.finish(KEY, Fence::Lease(1), Change::Keep, outcome).await.unwrap());
     };
     assert_eq!(holder.lease(KEY, 1, LONG).await, Grant::Granted);
-    end(TooLarge).await;
+    end(Removed).await;
 
-    for outcome in [Stored, Failed, Uncacheable, NotStored, TooLarge] {
+    for outcome in [Stored, Failed, Released, Uncacheable, NotStored, Removed] {
         assert_eq!(holder.lease(KEY, 1, LONG).await, Grant::Granted);
         assert_eq!(waiter.lease(KEY, 2, LONG).await, Grant::HeldElsewhere);
         end(outcome).await;
