@@ -366,14 +366,19 @@ impl Pipeline {
         };
 
         // A load that has ended is in memory before its caller is answered. One that goes on is not.
-        let (dated, mut reply) = (self.now(), Some(Attempt::Loaded(reply)));
+        let (mut dated, mut reply) = (self.now(), Some(Attempt::Loaded(reply)));
         while let Verdict::Unfinished(Unfinished { head, rest }) = verdict {
             party.answer_caller(reply.take());
+            let is_open_body = head.is_some();
             if let Some(head) = head {
                 party.publish(make_entry(&self.key, *head, start, dated, config).0);
             }
             let rest = self.read_rest(scope.clone().carry(rest), start, deadline, permit.as_mut());
             verdict = lifecycle.unless_abandoned(rest).await.unwrap_or(Verdict::Partial);
+            if !is_open_body {
+                // The rest was another call to the origin, whose answer is only now beginning to age.
+                dated = self.now();
+            }
         }
 
         let retires_entry = matches!(verdict, Verdict::Uncacheable(..) | Verdict::TooLarge(_));
