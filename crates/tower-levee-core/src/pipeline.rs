@@ -381,6 +381,14 @@ impl Pipeline {
             }
         }
 
+        // Another load may have ended since the caller's answer, and its entry may be the newer one.
+        let is_outdated = || self.copy().is_some_and(|copy| copy.meta().loaded_at > start.time);
+        if reply.is_none() && is_outdated() {
+            release(permit, Outcome::NotStored);
+            drop(slot);
+            return party.land(&Landing::StartAgain);
+        }
+
         let retires_entry = matches!(verdict, Verdict::Uncacheable(..) | Verdict::TooLarge(_));
         let had_lease = permit.is_some() && audience != Audience::Alone;
         let (landing, store) = self.apply_verdict(verdict, start, dated, permit);
@@ -556,9 +564,7 @@ impl Pipeline {
             return Verdict::Partial;
         };
         self.count_end(&verdict, start.time);
-        // A load that began later may have ended meanwhile.
-        let is_outdated = self.copy().is_some_and(|copy| copy.meta().loaded_at > start.time);
-        if is_outdated { Verdict::Partial } else { verdict }
+        verdict
     }
 
     fn count_end(&self, verdict: &Verdict, began: Time) {
