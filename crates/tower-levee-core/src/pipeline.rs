@@ -371,7 +371,10 @@ impl Pipeline {
             party.answer_caller(reply.take());
             let is_open_body = head.is_some();
             if let Some(head) = head {
-                party.publish(make_entry(&self.key, *head, start, dated, config).0);
+                let (head, ..) = make_entry(&self.key, *head, start, dated, config);
+                // It never goes into memory, so a soft purge rules it out like any other.
+                head.retire();
+                party.publish(head);
             }
             let rest = self.read_rest(scope.clone().carry(rest), start, deadline, permit.as_mut());
             verdict = lifecycle.unless_abandoned(rest).await.unwrap_or(Verdict::Partial);
