@@ -4,9 +4,11 @@ use levee_simulator::checks::Rule::{self, *};
 use levee_simulator::{simulate, simulate_many};
 
 /// The rules that need particular events to meet before they can be broken.
-const CONDITIONAL_RULES: [Rule; 17] = [
+const CONDITIONAL_RULES: [Rule; 19] = [
     LoadedTwice,
     NotRefreshed,
+    RefreshOvertaken,
+    NotCollapsed,
     TooOld,
     OtherCaller,
     PurgedHere,

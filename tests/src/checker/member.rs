@@ -136,6 +136,7 @@ fn record(
         instance,
         key,
         caller: Caller::Anonymous,
+        is_head: false,
         began,
         ended: run.now(),
         is_connected,

@@ -92,13 +92,20 @@ impl<'a> Judge<'a> {
             Some(Violation { rule, evidence: format!("{read:?}\n  of {load:?}{more}") })
         };
         let first_read = self.first_read[&number];
-        let is_for_one_request = load.product == Product::Private || load.caller.bypasses();
+        let is_for_one_request =
+            matches!(load.product, Product::Private | Product::Rejected | Product::Part)
+                || load.caller.bypasses();
         if load.caller != read.caller || is_for_one_request && first_read != read {
             return broken(Rule::OtherCaller, String::new());
         }
         let born = first_read.ended.min(load.ended + self.timing.preemption);
         let life = load.ttl + if stale { load.stale_window } else { Duration::ZERO };
-        if read.began > born + life + self.clock_setback(load, read) {
+        // A request may join a load for as long as its body is open, if the answer is marked.
+        let has_joined = stale
+            && load.opened.is_some()
+            && read.instance == Some(load.instance)
+            && read.began < load.ended + self.timing.preemption;
+        if !has_joined && read.began > born + life + self.clock_setback(load, read) {
             return broken(Rule::TooOld, String::new());
         }
         self.history.purges_of(load, read.began).find_map(|purge| {

@@ -10,6 +10,8 @@ pub enum Rule {
     LoadedTwice,
     /// P2: a calm fleet served an entry at the end of its life, and did not refresh it.
     NotRefreshed,
+    /// P2: a refresh waited for an origin slot while its route gave one to another kind of load.
+    RefreshOvertaken,
     /// P3: served past its TTL without the stale mark, or past its stale window.
     TooOld,
     /// P4: the body is not one that the origin recently gave for this key.
@@ -36,8 +38,10 @@ pub enum Rule {
     CopyWasted,
     /// P6: an instance dropped its memory although Redis had lost nothing.
     MemoryDropped,
-    /// P6: an instance ran more loads at once than its limit, or two of one key.
+    /// P6: an instance ran more loads at once than its limit.
     OriginLimit,
+    /// P1: an instance ran two loads of one key at once.
+    NotCollapsed,
     /// P6: an instance was still unhealthy well after the last fault.
     NoRecovery,
     /// P7: tasks, queues, memory or keys outgrew their bound, or were left at the end.

@@ -55,8 +55,14 @@ pub struct Load {
     pub tags: Vec<u32>,
     /// When the origin read its data.
     pub began: Duration,
-    /// When it returned or was cancelled.
+    /// When its body ended, or it was cancelled.
     pub ended: Duration,
+    /// When it gave the head of a body of unknown length, which requests can follow from then on.
+    pub opened: Option<Duration>,
+    /// Whether its own request was waiting for it when it began.
+    pub has_caller: bool,
+    /// If it is a refresh, when the hit that started it was answered.
+    pub hit_at: Option<Duration>,
     /// The TTL of its result, before jitter.
     pub ttl: Duration,
     /// The longer of the two stale windows.
@@ -73,7 +79,11 @@ pub enum Product {
     Cacheable,
     /// A body for its own request alone.
     Private,
-    /// An error.
+    /// A 403 or a 404, which is for its own request alone and says nothing of the next.
+    Rejected,
+    /// A part of a body that may be stored, or its head alone.
+    Part,
+    /// An error, or a body that broke off.
     Failure,
     /// Nothing, because it was dropped.
     Cancelled,
@@ -110,6 +120,8 @@ pub struct Read {
     pub key: u32,
     /// Who asked.
     pub caller: Caller,
+    /// Whether it asked for the head alone.
+    pub is_head: bool,
     /// When it was made.
     pub began: Duration,
     /// When it was answered.

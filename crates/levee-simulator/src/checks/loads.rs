@@ -3,6 +3,7 @@
 //! They need a history that has every load and every trouble.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::findings::{Findings, Rule};
@@ -15,6 +16,12 @@ const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// the longest wait for an origin slot, and some round trips.
 const LONGEST_PAUSE: Duration = ms(1500);
 
+/// How long a refresh waits for an origin slot.
+const REFRESH_WAIT: Duration = ms(1000);
+
+/// How long requests that cannot follow an open body wait for its end.
+const OPEN_BODY_WAIT: Duration = ms(5000);
+
 /// Events within one millisecond happen at one instant, as far as the engine's timers can tell.
 const INSTANT: Duration = ms(1);
 
@@ -23,6 +30,8 @@ const INSTANT: Duration = ms(1);
 pub struct Fleet {
     /// The origin limit of each instance.
     pub max_loads: usize,
+    /// See [`route_of`].
+    pub routes: u32,
     /// The longest round trip to Redis while there is no trouble.
     pub round_trip: Duration,
     /// No purge names a key from this one up, so only those keys show what a calm fleet loads.
@@ -30,12 +39,19 @@ pub struct Fleet {
     pub first_spared_key: u32,
 }
 
+/// Even keys are typed values, which share one route. Odd ones are spread over half of `routes`.
+pub fn route_of(key: u32, routes: u32) -> u32 {
+    if key.is_multiple_of(2) { 0 } else { key % routes }
+}
+
 /// Checks every load of `history`, and every read that got no body.
 pub fn check(history: &History, fleet: Fleet, findings: &mut Findings) {
     let judge = Judge::new(history, fleet);
     for loads in judge.by_entry.values() {
         for (index, load) in loads.iter().enumerate() {
-            judge.check_origin_limit(load, &loads[..index], findings);
+            judge.check_origin_limit(load, findings);
+            judge.check_collapsed(load, &loads[..index], findings);
+            judge.check_refresh_came_first(load, findings);
             judge.check_loaded_once(load, loads.get(index + 1).copied(), findings);
         }
     }
@@ -53,18 +69,27 @@ struct Judge<'a> {
     fleet: Fleet,
     /// The calls to the origin for each key and caller, as they began.
     by_entry: BTreeMap<(u32, Caller), Vec<&'a Load>>,
-    /// The loads that must have had an origin slot.
-    limited: Vec<&'a Load>,
+    /// The calls to the origin of each instance, as they began, without the bypasses.
+    by_instance: BTreeMap<usize, Vec<&'a Load>>,
+    /// For an instance and a route, the time in which the route counted as never stored.
+    never_stored: BTreeMap<(usize, u32), Range<Duration>>,
 }
 
 impl<'a> Judge<'a> {
     fn new(history: &'a History, fleet: Fleet) -> Self {
-        let mut judge = Self { history, fleet, by_entry: BTreeMap::new(), limited: Vec::new() };
+        let (by_entry, by_instance, never_stored) = Default::default();
+        let mut judge = Self { history, fleet, by_entry, by_instance, never_stored };
         for load in history.loads.values().filter(|load| load.product != Product::Set) {
-            if judge.takes_slot(load) {
-                judge.limited.push(load);
+            if !load.caller.bypasses() {
+                judge.by_instance.entry(load.instance).or_default().push(load);
             }
             judge.by_entry.entry((load.key, load.caller)).or_default().push(load);
+        }
+        for &instance in judge.by_instance.keys() {
+            for route in 0..fleet.routes {
+                let time = judge.time_never_stored(instance, route);
+                judge.never_stored.extend(time.map(|time| ((instance, route), time)));
+            }
         }
         judge
     }
@@ -73,35 +98,118 @@ impl<'a> Judge<'a> {
         self.by_entry.get(&(key, caller)).into_iter().flatten().copied()
     }
 
-    /// A bypass takes none, nor does a key that has just proved uncacheable. The cache remembers
-    /// that for ten seconds, and for as long again as it waited for that load.
-    fn takes_slot(&self, load: &Load) -> bool {
-        let is_remembered = |earlier: &Load| {
-            let remembered = Duration::from_secs(10) + (earlier.ended - earlier.began);
-            let until = self.history.calm_from(earlier.ended) + remembered + LONGEST_PAUSE;
-            earlier.product == Product::Private && (earlier.ended..until).contains(&load.began)
-        };
-        !load.caller.bypasses() && !self.loads_of(load.key, load.caller).any(is_remembered)
+    fn loads_on(&self, instance: usize) -> impl Iterator<Item = &'a Load> + Clone {
+        self.by_instance.get(&instance).into_iter().flatten().copied()
     }
 
-    /// P6: an instance stays within its limit, and loads a key once at a time.
-    fn check_origin_limit(&self, load: &Load, earlier: &[&Load], findings: &mut Findings) {
-        if !self.takes_slot(load) {
+    fn route(&self, key: u32) -> u32 {
+        route_of(key, self.fleet.routes)
+    }
+
+    /// From a route's third success that could not be stored, until it is seen to have an entry.
+    fn time_never_stored(&self, instance: usize, route: u32) -> Option<Range<Duration>> {
+        let loads = self.loads_on(instance).filter(|load| self.route(load.key) == route);
+        let private = loads.clone().filter(|load| load.product == Product::Private);
+        let mut private: Vec<_> = private.map(|load| load.ended).collect();
+        private.sort();
+        let from = *private.get(2)?;
+
+        let is_entry = |load: &Load| load.product == Product::Cacheable && !load.caller.bypasses();
+        let loaded = loads.filter(|load| is_entry(load) && !is_overdue(load, load.ended));
+        let reads = self.history.reads.iter();
+        let read_from_redis = reads.filter(|read| {
+            let Answer::Body { load, .. } = read.answer else { return false };
+            let load = self.history.loads.get(&load);
+            read.instance == Some(instance)
+                && self.route(read.key) == route
+                && load.is_some_and(|load| is_entry(load) && load.instance != instance)
+        });
+        let stored = loaded.map(|load| load.ended).chain(read_from_redis.map(|read| read.ended));
+        let until = stored.min().unwrap_or(NEVER) + INSTANT;
+        (from < until).then_some(from..until)
+    }
+
+    /// P6: an instance stays within its limit. Only a load whose route has counted as never stored
+    /// while it ran is left out.
+    fn check_origin_limit(&self, load: &Load, findings: &mut Findings) {
+        let is_counted = |other: &Load| {
+            let free = self.never_stored.get(&(other.instance, self.route(other.key)));
+            !free.is_some_and(|free| free.start < load.began && other.began < free.end)
+        };
+        if !load.caller.bypasses() && is_counted(load) {
+            let running = self
+                .loads_on(load.instance)
+                .filter(|other| is_running(other, load.began) && is_counted(other));
+            let is_within = running.clone().count() <= self.fleet.max_loads;
+            findings.require(Rule::OriginLimit, is_within, || {
+                format!("at once {:#?}", running.collect::<Vec<_>>())
+            });
+        }
+    }
+
+    /// Whether an earlier load of its key has left the requests to load for themselves. The cache
+    /// remembers an uncacheable success for ten seconds, and for as long again as it took.
+    fn may_be_alone(&self, load: &Load) -> bool {
+        let lets_it = |earlier: &Load| {
+            let (from, remembered) = match earlier.product {
+                Product::Private => (earlier.ended, ms(10_000) + (earlier.ended - earlier.began)),
+                Product::Rejected => (earlier.ended, Duration::ZERO),
+                _ => match self.outlasts_its_waiters(earlier) {
+                    Some(from) => (from, Duration::ZERO),
+                    None => return false,
+                },
+            };
+            self.is_soon_after(load, from, earlier.ended + remembered)
+        };
+        load.caller.bypasses() || self.loads_of(load.key, load.caller).any(lets_it)
+    }
+
+    /// When others stopped waiting for the rest of `load`: an open body, or the whole after a part.
+    fn outlasts_its_waiters(&self, load: &Load) -> Option<Duration> {
+        let follows_part = |part: &Load| {
+            part.product == Product::Part
+                && part.instance == load.instance
+                && (part.ended..part.ended + INSTANT).contains(&load.began)
+        };
+        let is_long = |from: &Duration| *from + OPEN_BODY_WAIT < load.ended + INSTANT;
+        let after_part = Some(load.began)
+            .filter(|from| is_long(from) && self.loads_of(load.key, load.caller).any(follows_part));
+        after_part.or(load.opened.filter(is_long)).map(|from| from + OPEN_BODY_WAIT - INSTANT)
+    }
+
+    /// Whether `load` may have been set off by something that happened in this stretch.
+    fn is_soon_after(&self, load: &Load, from: Duration, until: Duration) -> bool {
+        from <= load.began && load.began < self.history.calm_from(until) + LONGEST_PAUSE
+    }
+
+    /// Whether `load` may have gone without the lease, as those do that waited for a failure.
+    fn may_lack_lease(&self, load: &Load) -> bool {
+        self.may_be_alone(load)
+            || self.loads_of(load.key, load.caller).any(|earlier| {
+                let failed = match earlier.product {
+                    _ if is_overdue(earlier, earlier.ended) => {
+                        earlier.began + LOAD_TIMEOUT - INSTANT
+                    }
+                    Product::Failure => earlier.ended,
+                    _ => return false,
+                };
+                self.is_soon_after(load, failed, failed)
+            })
+    }
+
+    /// P1: an instance loads a key once at a time.
+    fn check_collapsed(&self, load: &Load, earlier: &[&Load], findings: &mut Findings) {
+        if self.may_be_alone(load) {
             return;
         }
-        let is_running = |other: &Load| {
-            other.instance == load.instance && (other.began..other.ended).contains(&load.began)
-        };
-        let running = self.limited.iter().filter(|other| is_running(other)).count();
         let twin = earlier.iter().find(|other| {
-            let has_timed_out = other.began + LOAD_TIMEOUT < load.began + INSTANT;
-            is_running(other) && !has_timed_out && self.takes_slot(other)
+            other.instance == load.instance
+                && is_running(other, load.began)
+                && !is_overdue(other, load.began)
+                && !self.may_be_alone(other)
         });
-        findings.require(
-            Rule::OriginLimit,
-            running <= self.fleet.max_loads && twin.is_none(),
-            || format!("{running} loads at once with {load:?}\n  of which for its key {twin:?}"),
-        );
+        findings
+            .require(Rule::NotCollapsed, twin.is_none(), || format!("{load:?}\n  and {twin:?}"));
     }
 
     /// P1 and P2: `load` serves the whole fleet for the first half of its life at least.
@@ -109,9 +217,9 @@ impl<'a> Judge<'a> {
         // Jitter takes up to a tenth off, and each of two instances knows the fleet's clock only
         // to within a round trip.
         let half_life = (load.ttl.mul_f64(0.9) / 2).saturating_sub(2 * self.fleet.round_trip);
-        let due = load.ended + half_life.saturating_sub(INSTANT);
-        // A slow load that began earlier can prove the key uncacheable in between.
-        let too_early = next.filter(|next| next.began < due && self.takes_slot(next));
+        let due = load.ended.max(dated(load) + half_life.saturating_sub(INSTANT));
+        // A slow load that began earlier can fail or prove the key uncacheable in between.
+        let too_early = next.filter(|next| next.began < due && !self.may_lack_lease(next));
         if self.is_shared_calmly(load, too_early.map_or(due, |next| next.began)) {
             findings.require(Rule::LoadedTwice, too_early.is_none(), || {
                 format!("{load:?}\n  and {too_early:?}")
@@ -119,22 +227,61 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// P2: a hit in the last tenth of a life, or the last three load times, starts a refresh.
+    /// P2: a hit in the last tenth of a life, or the last three load times, starts a refresh. If
+    /// other loads have the slots, it waits for one.
     fn check_refreshed(&self, read: &Read, number: u64, findings: &mut Findings) {
         let Some(load) = self.history.loads.get(&number) else { return };
-        let last_moments = (3 * (load.ended - load.began)).clamp(load.ttl / 10, load.ttl / 2);
-        let is_late = read.began > load.ended + load.ttl - last_moments + 4 * INSTANT;
-        // A refresh reads Redis, perhaps twice, and takes the lease. It may join a renewal first.
-        let deadline = read.ended + 6 * self.fleet.round_trip + INSTANT;
-        let must_refresh = is_late
-            && self.is_shared_calmly(load, deadline)
-            && !self.is_saturated(None, load.ended, deadline);
-        if must_refresh {
+        let last_moments = (3 * (dated(load) - load.began)).clamp(load.ttl / 10, load.ttl / 2);
+        // A HEAD may have a handler of its own, which gives no body to refresh the entry with.
+        if read.is_head || read.began <= load.ended + load.ttl - last_moments + 4 * INSTANT {
+            return;
+        }
+        let mut deadline = read.ended + self.time_to_queue();
+        let mut instances = self.by_instance.keys();
+        if instances.clone().any(|&it| self.is_saturated(it, load.key, load.ended, deadline)) {
+            deadline += REFRESH_WAIT;
+            if instances.any(|&it| self.is_busy_for_a_whole_wait(it, load.ended, deadline)) {
+                return;
+            }
+        }
+        if self.is_shared_calmly(load, deadline) {
             let mut loads = self.loads_of(load.key, load.caller);
             let is_refreshed =
                 loads.any(|other| other.ended > load.ended && other.began < deadline);
             findings
                 .require(Rule::NotRefreshed, is_refreshed, || format!("{read:?}\n  of {load:?}"));
+        }
+    }
+
+    /// A refresh reads Redis, perhaps twice, and takes the lease. It may join a renewal first.
+    fn time_to_queue(&self) -> Duration {
+        6 * self.fleet.round_trip + INSTANT
+    }
+
+    /// P2: while a refresh waits for a slot, its route starts no load for a request that waits.
+    fn check_refresh_came_first(&self, load: &Load, findings: &mut Findings) {
+        let Some(hit_at) = load.hit_at else { return };
+        let (queued, from) = (hit_at + self.time_to_queue(), hit_at.saturating_sub(LONGEST_PAUSE));
+        let may_have_held_lease = |&instance: &usize| {
+            let has_loaded = |other: &Load| {
+                other.key == load.key && other.began < load.began && other.ended > from
+            };
+            instance != load.instance
+                && (self.is_saturated(instance, load.key, from, load.began)
+                    || self.loads_on(instance).any(has_loaded))
+        };
+        let has_waited_for_slot = queued < load.began
+            && self.is_calm(from, load.began)
+            && !self.by_instance.keys().any(may_have_held_lease);
+        if has_waited_for_slot {
+            let ahead = self.loads_on(load.instance).find(|other| {
+                other.has_caller
+                    && self.route(other.key) == self.route(load.key)
+                    && (queued..load.began - INSTANT).contains(&other.began)
+            });
+            findings.require(Rule::RefreshOvertaken, ahead.is_none(), || {
+                format!("{load:?}\n  by {ahead:?}")
+            });
         }
     }
 
@@ -156,12 +303,16 @@ impl<'a> Judge<'a> {
             let is_kept = read.instance.is_some()
                 && read.key >= self.fleet.first_spared_key
                 && !read.caller.bypasses()
-                && self.loads_of(read.key, read.caller).all(|it| it.product != Product::Private);
+                && self
+                    .loads_of(read.key, read.caller)
+                    .all(|it| !matches!(it.product, Product::Private | Product::Rejected));
             if let (true, Answer::Body { load, stale: false }) = (is_kept, &read.answer)
                 && let Some(load) = history.loads.get(load)
+                && matches!(load.product, Product::Cacheable)
+                && !is_overdue(load, load.ended)
             {
                 let life = load.ttl.mul_f64(0.9).saturating_sub(LONGEST_PAUSE / 2);
-                held.insert(copy, (read.ended, load.ended + life));
+                held.insert(copy, (read.ended.max(load.ended + INSTANT), dated(load) + life));
             }
         }
     }
@@ -170,30 +321,44 @@ impl<'a> Judge<'a> {
     fn is_shared_calmly(&self, load: &Load, until: Duration) -> bool {
         let is_shareable = load.key >= self.fleet.first_spared_key
             && load.product == Product::Cacheable
-            && load.ended - load.began < LOAD_TIMEOUT - INSTANT
-            && self.takes_slot(load);
+            && !is_overdue(load, load.ended)
+            && self.outlasts_its_waiters(load).is_none()
+            && !self.may_lack_lease(load);
         // Requests that waited for an earlier load carry its troubles with them.
         let loads = self.loads_of(load.key, load.caller);
         let awaited = loads.filter(|other| other.ended + LONGEST_PAUSE > load.began);
         let from = awaited.map(|other| other.began).min().unwrap_or(load.began);
-        let mut troubles = self.history.troubles.iter();
-        is_shareable && troubles.all(|trouble| trouble.mended < from || trouble.began > until)
+        is_shareable && self.is_calm(from, until)
     }
 
-    /// Whether `instance`, or any if that is `None`, had no free slot at some time in this stretch.
-    fn is_saturated(&self, instance: Option<usize>, from: Duration, until: Duration) -> bool {
-        let loads = self.by_entry.values().flatten().filter(|load| {
-            !load.caller.bypasses()
-                && instance.is_none_or(|instance| instance == load.instance)
-                && load.began < until + INSTANT
-                && load.ended + INSTANT > from
-        });
-        loads.clone().any(|load| {
-            let beside = loads.clone().filter(|other| {
-                other.instance == load.instance
-                    && (other.began..other.ended + INSTANT).contains(&load.began)
-            });
-            beside.count() >= self.fleet.max_loads
+    fn is_calm(&self, from: Duration, until: Duration) -> bool {
+        self.history.troubles.iter().all(|trouble| trouble.mended < from || trouble.began > until)
+    }
+
+    /// Whether `instance` had no slot for the route of `key` at some time in this stretch. A route
+    /// that holds some may take another only if it holds fewer than seven for each that it leaves.
+    fn is_saturated(&self, instance: usize, key: u32, from: Duration, until: Duration) -> bool {
+        let loads = self.loads_on(instance);
+        let loads: Vec<_> =
+            loads.filter(|it| it.began < until + INSTANT && it.ended + INSTANT > from).collect();
+        loads.iter().any(|load| {
+            let beside =
+                loads.iter().filter(|it| (it.began..it.ended + INSTANT).contains(&load.began));
+            let held = beside.clone().filter(|it| self.route(it.key) == self.route(key)).count();
+            let left = self.fleet.max_loads.checked_sub(beside.count() + 1);
+            left.is_none_or(|left| held > 0 && held >= 7 * left)
+        })
+    }
+
+    /// Whether `instance` ran loads without a break, in this stretch, for as long as a refresh waits.
+    fn is_busy_for_a_whole_wait(&self, instance: usize, from: Duration, until: Duration) -> bool {
+        let mut busy = from..from;
+        self.loads_on(instance).take_while(|load| load.began < until).any(|load| {
+            if load.began > busy.end + INSTANT {
+                busy.start = load.began;
+            }
+            busy.end = busy.end.max(load.ended);
+            busy.end + 2 * INSTANT > busy.start + REFRESH_WAIT
         })
     }
 
@@ -204,9 +369,11 @@ impl<'a> Judge<'a> {
             Answer::Nothing => loads.any(|load| {
                 load.product == Product::Failure
                     && Some(load.instance) == read.instance
-                    && (read.began..read.ended).contains(&load.ended)
+                    && (read.began.saturating_sub(INSTANT)..read.ended).contains(&load.ended)
             }),
-            Answer::Overloaded => self.is_saturated(read.instance, read.began, read.ended),
+            Answer::Overloaded => read
+                .instance
+                .is_some_and(|it| self.is_saturated(it, read.key, read.began, read.ended)),
             Answer::TimedOut => {
                 // The wait can be for several loads in turn, with pauses between them.
                 let from = read.began.saturating_sub(LOAD_TIMEOUT);
@@ -218,6 +385,19 @@ impl<'a> Judge<'a> {
             Answer::Body { .. } | Answer::Broken(_) => true,
         }
     }
+}
+
+fn is_running(load: &Load, time: Duration) -> bool {
+    (load.began..load.ended).contains(&time)
+}
+
+fn is_overdue(load: &Load, time: Duration) -> bool {
+    load.began + LOAD_TIMEOUT < time + INSTANT
+}
+
+/// The earliest time from which its entry can age.
+fn dated(load: &Load) -> Duration {
+    load.opened.unwrap_or(load.ended)
 }
 
 #[cfg(test)]

@@ -71,6 +71,7 @@ impl Story {
             caller,
             began,
             ended,
+            is_head: false,
             is_connected: false,
             answer,
         });
@@ -95,7 +96,12 @@ impl Story {
 
     /// The broken rules about loads.
     pub fn broken_by_loads(&self) -> Vec<Rule> {
-        let fleet = loads::Fleet { max_loads: 2, round_trip: Duration::ZERO, first_spared_key: 7 };
+        let fleet = loads::Fleet {
+            max_loads: 2,
+            routes: 2,
+            round_trip: Duration::ZERO,
+            first_spared_key: 7,
+        };
         rules(|findings| loads::check(&self.0, fleet, findings))
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::fleet::Fleet;
 use super::instance::Instance;
-use super::plan::HEARTBEAT;
+use super::plan::{HEARTBEAT, MEMORY_TTL};
 use super::rollback;
 use super::traffic::{self, Operation};
 use crate::checks::Harm;
@@ -25,6 +25,8 @@ pub(super) enum Fault {
     GarbleAnnouncements,
     Cut,
     Partition,
+    /// The origin is slow too, just when the instance's copies need confirming.
+    PartitionWhileBusy,
     Freeze,
     /// It thaws at the worst moment: just when a purge of a key that it holds has returned.
     FreezeForPurge,
@@ -45,7 +47,7 @@ pub(super) enum Fault {
 
 impl Fault {
     /// Each fault, with the name under which it is counted.
-    const ALL: [(Self, &str); 18] = [
+    const ALL: [(Self, &str); 19] = [
         (Self::Delay, "fault: a slow link"),
         (Self::Stall, "fault: a stalled link"),
         (Self::LoseMessages, "fault: lost messages"),
@@ -53,6 +55,7 @@ impl Fault {
         (Self::GarbleAnnouncements, "fault: garbled announcements"),
         (Self::Cut, "fault: a cut connection"),
         (Self::Partition, "fault: a partition"),
+        (Self::PartitionWhileBusy, "fault: a partition and a slow origin"),
         (Self::Freeze, "fault: a frozen instance"),
         (Self::FreezeForPurge, "fault: an instance frozen for one purge"),
         (Self::Crash, "fault: a crashed instance"),
@@ -126,6 +129,7 @@ impl Incident {
             }
             Fault::Cut => self.cut_off(Duration::ZERO),
             Fault::Partition => self.cut_off(length),
+            Fault::PartitionWhileBusy => self.partition_while_busy().await,
             Fault::Freeze => self.freeze().await,
             Fault::FreezeForPurge => self.freeze_for_purge(share).await,
             Fault::Crash => self.crash().await,
@@ -181,6 +185,21 @@ impl Incident {
         victim.link().cut();
     }
 
+    async fn partition_while_busy(&self) {
+        let Some(victim) = self.fleet.any_instance() else { return };
+        let (fleet, run) = (&self.fleet, self.fleet.run());
+        let read_all = || {
+            let read = |&key| traffic::start(fleet, victim.clone(), Operation::Read, key);
+            run.plan.keys.iter().for_each(read);
+        };
+        read_all();
+        sleep(HEARTBEAT).await;
+        self.partition(&victim, 2 * MEMORY_TTL);
+        sleep(MEMORY_TTL + HEARTBEAT).await;
+        run.slow_origin_for(HEARTBEAT);
+        read_all();
+    }
+
     async fn freeze(&self) {
         let Some(victim) = self.victim(Harm::Connection, self.length) else { return };
         let processes = [victim.engine(), victim.callers()];
@@ -230,8 +249,7 @@ impl Incident {
 
     /// Makes a purge that is hard to replay: one instance may miss it, and its sender is cut off
     /// just as Redis loses it.
-    async fn purge_and_vanish(&mut self) {
-        let key = self.random.pick(self.fleet.run().plan.purged_keys());
+    async fn purge_and_vanish(&mut self, key: u32) {
         let Some(bystander) = self.fleet.any_instance() else { return };
         if self.random.chance(50) {
             self.partition(&bystander, ms(600));
@@ -239,6 +257,34 @@ impl Incident {
         if let Ok(sender) = self.purge_elsewhere(&bystander, key).await {
             self.partition(&sender, self.length + 4 * HEARTBEAT);
         }
+    }
+
+    /// Makes a purge that one instance misses altogether. That instance is the first to reach the
+    /// successor, and must not vouch for it.
+    async fn purge_behind_a_back(&self, key: u32) {
+        /// Longer than a purge waits for a member that has gone.
+        const AWAY: Duration = ms(4000);
+        let Some(bystander) = self.fleet.any_instance() else { return };
+        self.partition(&bystander, AWAY);
+        let _ = self.purge_elsewhere(&bystander, key).await;
+        for other in self.fleet.everyone().filter(|it| it.id() != bystander.id()) {
+            self.partition(&other, AWAY + self.length);
+        }
+        let fleet = self.fleet.clone();
+        bystander.callers().clone().spawn(async move {
+            bystander.reconnected().await;
+            traffic::start(&fleet, bystander, Operation::Read, key);
+        });
+    }
+
+    /// Makes a purge that only the old primary gets, after another instance has left that.
+    async fn purge_on_the_old_primary(&self, key: u32) {
+        let Some(first) = self.fleet.any_instance() else { return };
+        self.partition(&first, Duration::ZERO);
+        sleep(ms(1)).await;
+        let _ = self.purge_elsewhere(&first, key).await;
+        sleep(4 * HEARTBEAT).await;
+        traffic::read_everything(&self.fleet);
     }
 
     async fn crash(&self) {
@@ -264,15 +310,20 @@ impl Incident {
     /// Replaces a primary by a server that has only what it had a while ago.
     async fn roll_back(&mut self) {
         let lag = self.random.up_to_one_of(&[20, 500, 4000]);
+        let key = self.random.pick(self.fleet.run().plan.purged_keys());
         let (kept_until, data) = (self.fleet.run().now(), self.fleet.model().snapshot(self.shard));
-        if self.random.chance(50) {
-            self.purge_and_vanish().await;
-        } else {
-            sleep(lag).await;
+        match self.random.below(5) {
+            0 | 1 => self.purge_and_vanish(key).await,
+            2 => self.purge_behind_a_back(key).await,
+            _ => sleep(lag).await,
         }
         let successor = self.successor(data);
         self.record(None, Harm::Connection, successor.downtime + successor.overlap);
+        let has_two_primaries = !successor.overlap.is_zero();
         rollback::inflict(&self.fleet, self.shard, kept_until, successor);
+        if has_two_primaries {
+            self.purge_on_the_old_primary(key).await;
+        }
     }
 
     fn successor(&mut self, data: Snapshot) -> Successor {

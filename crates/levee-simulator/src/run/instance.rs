@@ -1,16 +1,18 @@
 //! One simulated process: a real cache, the services on top of it, and its link to the model.
 
-use std::convert::Infallible;
+use std::io;
 use std::sync::Arc;
 
-use http::{Method, Request, Response, StatusCode};
+use bytes::Bytes;
+use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use tokio::time::sleep;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_levee::simulation::{self, World};
 use tower_levee::{Cache, CacheBuilder, Cached, Connection, HttpCacheLayer};
 
-use super::origin::{Origin, OriginFailed, Value, load_number};
+use super::http::{Form, answer_of_response, handle, path};
+use super::origin::{Origin, Value, load_number};
 use super::plan::is_typed;
 use super::record::Run;
 use crate::checks::{Answer, Caller};
@@ -97,11 +99,20 @@ impl Instance {
     }
 
     /// Asks for a typed value or an HTTP response, as `key` says.
-    pub async fn read(&self, key: u32, caller: Caller) -> Answer {
-        if !is_typed(key) {
-            return answer_of_response(self.request(Method::GET, key, caller).await);
-        }
+    pub async fn read(&self, key: u32, caller: Caller, form: Form) -> Answer {
         let origin = self.origin();
+        let waiting = origin.waiting();
+        let answer = if is_typed(key) {
+            self.read_value(origin, key, caller).await
+        } else {
+            let response = self.send(origin, form.request(), key, caller).await;
+            answer_of_response(&self.run, form, response)
+        };
+        waiting.answered(&answer);
+        answer
+    }
+
+    async fn read_value(&self, origin: Origin, key: u32, caller: Caller) -> Answer {
         let (policy, load) =
             (|value: &Value| value.policy.clone(), move || origin.load(key, caller));
         match self.cache.get_or_load_with(key.to_string(), policy, load).await {
@@ -118,14 +129,22 @@ impl Instance {
         self.cache.get(key.to_string()).await.as_ref().map_or(Answer::Nothing, answer_of_value)
     }
 
+    /// Sends a PUT through the HTTP layer.
+    pub async fn put(&self, key: u32) {
+        let request = Request::builder().method(Method::PUT);
+        let response = self.send(self.origin(), request, key, Caller::Anonymous).await;
+        response.expect("a write has no body to break");
+    }
+
     /// Sends a request through the HTTP layer, and reads the whole response.
-    pub async fn request(
+    async fn send(
         &self,
-        method: Method,
+        origin: Origin,
+        request: http::request::Builder,
         key: u32,
         caller: Caller,
-    ) -> Response<bytes::Bytes> {
-        let request = Request::builder().method(method).uri(path(key));
+    ) -> io::Result<Response<Bytes>> {
+        let request = request.uri(path(&self.run, key));
         let request = match caller {
             Caller::Anonymous => request,
             Caller::ApiKey(user) => request.header("x-api-key", u16::from(user)),
@@ -133,11 +152,10 @@ impl Instance {
             Caller::Cookie(user) => request.header("cookie", format!("session={user}")),
         };
         let request = request.body(String::new()).expect("a valid request");
-        let origin = self.origin();
         let handler = service_fn(move |request| handle(origin.clone(), request, key, caller));
         let Ok(response) = self.layer.layer(handler).oneshot(request).await;
         let (head, body) = response.into_parts();
-        Response::from_parts(head, body.collect().await.expect("a whole body").to_bytes())
+        Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
     }
 
     /// Adds the cache's own statistics to those of the run.
@@ -163,48 +181,8 @@ impl Instance {
     }
 }
 
-pub(super) fn path(key: u32) -> String {
-    format!("/{key}")
-}
-
-/// The inner service. A GET is a load, and anything else is a write that succeeds.
-async fn handle(
-    origin: Origin,
-    request: Request<String>,
-    key: u32,
-    caller: Caller,
-) -> Result<Response<String>, Infallible> {
-    let response = Response::builder();
-    let response = if request.method() != Method::GET {
-        response.status(StatusCode::NO_CONTENT).body(String::new())
-    } else {
-        match origin.load(key, caller).await {
-            Ok(Value { body, policy }) => response.extension(policy).body(body),
-            Err(OriginFailed) => {
-                response.status(StatusCode::INTERNAL_SERVER_ERROR).body(String::new())
-            }
-        }
-    };
-    Ok(response.expect("a valid response"))
-}
-
 fn answer_of_value(value: &Cached<Value>) -> Answer {
-    answer_of_body(value.body.as_bytes(), value.is_stale())
-}
-
-fn answer_of_response(response: Response<bytes::Bytes>) -> Answer {
-    let label = response.headers().get("cache-status").and_then(|label| label.to_str().ok());
-    let is_stale = label.is_some_and(|label| label.contains("detail=stale"));
-    match response.status() {
-        StatusCode::OK => answer_of_body(response.body(), is_stale),
-        StatusCode::INTERNAL_SERVER_ERROR => Answer::Nothing,
-        StatusCode::SERVICE_UNAVAILABLE => Answer::Overloaded,
-        StatusCode::GATEWAY_TIMEOUT => Answer::TimedOut,
-        _ => Answer::Broken(format!("{response:?}")),
-    }
-}
-
-fn answer_of_body(body: &[u8], stale: bool) -> Answer {
-    let broken = || Answer::Broken(format!("the body \"{}\"", body.escape_ascii()));
-    load_number(body).map_or_else(broken, |load| Answer::Body { load, stale })
+    let broken = || Answer::Broken(format!("the value {:?}", value.body));
+    let body = |load| Answer::Body { load, stale: value.is_stale() };
+    load_number(value.body.as_bytes()).map_or_else(broken, body)
 }

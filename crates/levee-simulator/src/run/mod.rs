@@ -3,6 +3,7 @@
 mod bounds;
 mod faults;
 mod fleet;
+mod http;
 mod instance;
 mod origin;
 mod panics;
@@ -91,7 +92,11 @@ fn check(history: &History, plan: &Plan, findings: &mut Findings) {
         delivery: Some(delivery),
     };
     answers::check(history, timing, findings);
-    let fleet =
-        loads::Fleet { max_loads: plan.max_loads, round_trip, first_spared_key: SPARED_KEYS };
+    let fleet = loads::Fleet {
+        max_loads: plan.max_loads,
+        routes: plan.routes,
+        round_trip,
+        first_spared_key: SPARED_KEYS,
+    };
     loads::check(history, fleet, findings);
 }

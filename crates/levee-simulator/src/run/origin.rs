@@ -3,29 +3,44 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use tower_levee::CachePolicy;
 
 use super::plan::SPARED_KEYS;
 use super::record::Run;
-use crate::checks::{Caller, Load, NEVER, Product};
+use crate::checks::{Answer, Caller, Load, NEVER, Product};
 use crate::random::ms;
 
 /// More than the 8 KiB above which a renewal reads only the stamp.
 const LARGE_BODY: usize = 9 << 10;
 
-/// The origin as one instance reaches it.
+/// The origin as one request reaches it.
 #[derive(Clone)]
 pub(super) struct Origin {
     run: Arc<Run>,
     instance: usize,
+    request: Arc<Mutex<Request>>,
 }
+
+/// What has become of the request, which shows why the cache calls the origin.
+#[derive(Clone, Copy)]
+enum Request {
+    Waiting,
+    /// It got a fresh answer at this time, without a load of its own.
+    Hit(Duration),
+    /// It has had a load, or another answer, or has hung up.
+    Over,
+}
+
+/// Stands for a request until it is answered or hangs up.
+pub(super) struct Waiting(Origin);
 
 /// What a load gives.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Value {
-    /// The load's number, perhaps with padding.
+    /// See [`body_of`].
     pub body: String,
     /// Only the instance that loaded the value has this.
     #[serde(skip)]
@@ -39,20 +54,36 @@ pub(super) struct OriginFailed;
 pub(super) struct Running {
     run: Arc<Run>,
     number: u64,
-    product: Product,
+    /// What it is recorded to have given.
+    pub product: Product,
 }
 
 impl Origin {
     pub fn new(run: Arc<Run>, instance: usize) -> Self {
-        Self { run, instance }
+        Self { run, instance, request: Arc::new(Mutex::new(Request::Waiting)) }
     }
 
-    pub async fn load(self, key: u32, caller: Caller) -> Result<Value, OriginFailed> {
-        let (mut running, value) = self.begin(key, caller, Product::Cancelled);
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    pub fn waiting(&self) -> Waiting {
+        Waiting(self.clone())
+    }
+
+    /// Takes as long as a load takes before its body. Gives what should come of it.
+    pub async fn work(&self, key: u32, caller: Caller) -> (Running, Value, Product) {
+        let (running, value) = self.begin(key, caller, Product::Cancelled);
         let (load_time, product) = self.draw_course();
         if !load_time.is_zero() {
             sleep(load_time).await;
         }
+        (running, value, product)
+    }
+
+    /// Loads a typed value.
+    pub async fn load(self, key: u32, caller: Caller) -> Result<Value, OriginFailed> {
+        let (mut running, value, product) = self.work(key, caller).await;
         running.product = product;
         match product {
             Product::Failure => Err(OriginFailed),
@@ -70,7 +101,7 @@ impl Origin {
         let (plan, mut random) = (&self.run.plan.origin, self.run.random());
         let load_time = if random.chance(plan.hung_share) {
             ms(30_500) + random.up_to(ms(5000))
-        } else if random.chance(plan.slow_share) {
+        } else if self.run.is_origin_slow() || random.chance(plan.slow_share) {
             random.up_to(ms(4000))
         } else {
             random.up_to(plan.load_time)
@@ -103,15 +134,65 @@ impl Origin {
                 random.pick(&[CachePolicy::stale_while_revalidate, CachePolicy::stale_if_error]);
             (policy, stale_window) = (grant(policy, ttl), ttl);
         }
+        if let Some(soft_timeout) = plan.soft_timeout {
+            policy = policy.soft_timeout(soft_timeout);
+        }
 
+        let request = std::mem::replace(&mut *self.request.lock(), Request::Over);
+        let has_caller = matches!(request, Request::Waiting);
+        let hit_at = if let Request::Hit(at) = request { Some(at) } else { None };
         let (instance, began, ended) = (self.instance, run.now(), NEVER);
-        let load = Load { instance, key, caller, tags, began, ended, ttl, stale_window, product };
+        let load = Load {
+            instance,
+            key,
+            caller,
+            tags,
+            began,
+            ended,
+            opened: None,
+            has_caller,
+            hit_at,
+            ttl,
+            stale_window,
+            product,
+        };
         let loads = &mut run.history().loads;
         let number = loads.len() as u64;
         loads.insert(number, load);
-        let padding = " ".repeat(if plan.has_large_bodies { LARGE_BODY } else { 0 });
-        let value = Value { body: format!("{number} {padding}"), policy };
+        let value = Value { body: body_of(run, number), policy };
         (Running { run: run.clone(), number, product }, value)
+    }
+}
+
+impl Waiting {
+    pub fn answered(self, answer: &Answer) {
+        let mut request = self.0.request.lock();
+        if let (Request::Waiting, Answer::Body { stale: false, .. }) = (*request, answer) {
+            *request = Request::Hit(self.0.run.now());
+        }
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        let mut request = self.0.request.lock();
+        if matches!(*request, Request::Waiting) {
+            *request = Request::Over;
+        }
+    }
+}
+
+impl Running {
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// Its head is out, and a body of unknown length follows.
+    pub fn open(&self) {
+        let now = self.run.now();
+        if let Some(load) = self.run.history().loads.get_mut(&self.number) {
+            load.opened = Some(now);
+        }
     }
 }
 
@@ -125,6 +206,12 @@ impl Drop for Running {
             }
         }
     }
+}
+
+/// The body that the load with this `number` gives: that number, and perhaps padding.
+pub(super) fn body_of(run: &Run, number: u64) -> String {
+    let padding = " ".repeat(if run.plan.origin.has_large_bodies { LARGE_BODY } else { 0 });
+    format!("{number:08} {padding}.")
 }
 
 /// The number of the load that made `body`.

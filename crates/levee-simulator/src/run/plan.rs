@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::faults::Fault;
+use super::http::Form;
 use super::traffic::Operation;
 use crate::checks::Caller;
 use crate::random::{Random, ms};
@@ -33,6 +34,10 @@ pub(super) struct Plan {
 
     /// Even keys are typed values, and odd ones are HTTP paths.
     pub keys: Vec<u32>,
+    /// The paths have half as many routes as this.
+    pub routes: u32,
+    /// How HTTP reads ask.
+    pub forms: Vec<Form>,
     pub tags: u32,
     pub callers: Vec<Caller>,
     /// Each with its weight.
@@ -59,7 +64,15 @@ pub(super) struct OriginPlan {
     pub hung_share: u32,
     pub failure_share: u32,
     pub private_share: u32,
+    /// HTTP loads that give a 403 or a 404.
+    pub rejected_share: u32,
+    /// HTTP loads whose body comes in chunks, and the longest that those take.
+    pub chunked_share: u32,
+    pub body_time: Duration,
+    /// Whether it answers a range with a 206, and not with the whole body.
+    pub serves_ranges: bool,
     pub stale_window_share: u32,
+    pub soft_timeout: Option<Duration>,
     /// Loads that name no tag. Reading their entry takes one round trip less.
     pub untagged_share: u32,
     /// Each load of a key that can be purged draws one of these.
@@ -76,11 +89,16 @@ impl Plan {
         let first_key = random.pick(&[0, 1]);
         let purged_keys = first_key..first_key + random.pick(&[1, 2, 2, 4, 8]);
         let spared_keys = SPARED_KEYS..SPARED_KEYS + random.pick(&[0, 0, 2, 4]);
+        let forms = [Form::Head, Form::RangeFromStart, Form::MidRange];
+        let forms: Vec<_> = forms.into_iter().filter(|_| random.chance(35)).collect();
         let users = [Caller::ApiKey, Caller::Authorization, Caller::Cookie];
         let users = users.into_iter().filter(|_| random.chance(25));
         let users = users.flat_map(|user| [user(1), user(2)]);
+        let callers = [Caller::Anonymous; 3].into_iter().chain(users).collect();
         Self {
-            callers: [Caller::Anonymous; 3].into_iter().chain(users).collect(),
+            forms: [Form::Get; 2].into_iter().chain(forms).collect(),
+            routes: random.pick(&[2, 2, 4, 8]),
+            callers,
             shards: random.pick(&[1, 1, 2, 3]),
             instances: random.pick(&[2, 2, 3, 4]),
             max_loads: random.pick(&[1, 2, 4, 256, 256]),
@@ -122,7 +140,12 @@ impl OriginPlan {
             slow_share: random.pick(&[0, 0, 3, 20]),
             hung_share: if random.chance(4) { 5 } else { 0 },
             failure_share: random.pick(&[0, 0, 5, 40]),
-            private_share: random.pick(&[0, 0, 0, 10]),
+            private_share: random.pick(&[0, 0, 0, 0, 0, 10, 10, 70]),
+            rejected_share: random.pick(&[0, 0, 0, 10]),
+            chunked_share: random.pick(&[0, 30, 100]),
+            body_time: ms(random.pick(&[10, 100, 100, 1000, 1000, 7000])),
+            serves_ranges: random.chance(75),
+            soft_timeout: random.pick(&[None, None, Some(ms(20)), Some(ms(500))]),
             stale_window_share: random.pick(&[0, 30, 100]),
             untagged_share: random.pick(&[0, 0, 50]),
             ttls: [random.pick(&ttls), random.pick(&ttls)],

@@ -17,6 +17,7 @@ pub(super) struct Run {
     pub plan: Plan,
     began: Instant,
     last_time: Mutex<Duration>,
+    origin_slow_until: Mutex<Duration>,
     random: Mutex<Random>,
     history: Mutex<History>,
     events: Mutex<Counts<&'static str>>,
@@ -30,6 +31,7 @@ impl Run {
             plan: Plan::draw(&mut random),
             began: Instant::now(),
             last_time: Mutex::default(),
+            origin_slow_until: Mutex::default(),
             random: Mutex::new(random),
             history: Mutex::default(),
             events: Mutex::default(),
@@ -79,6 +81,15 @@ impl Run {
     pub fn may_lose_memory(&self) {
         let now = self.now();
         self.history().first_memory_loss.get_or_insert(now);
+    }
+
+    /// Makes every load slow that begins within `length` from now.
+    pub fn slow_origin_for(&self, length: Duration) {
+        *self.origin_slow_until.lock() = self.now() + length;
+    }
+
+    pub fn is_origin_slow(&self) -> bool {
+        self.began.elapsed() < *self.origin_slow_until.lock()
     }
 
     pub fn time_until_mended(&self) -> Duration {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Method;
 use tokio::time::{Instant, sleep, timeout};
 use tower_levee::InvalidateError;
 
 use super::bounds;
 use super::fleet::Fleet;
-use super::instance::{Instance, path};
+use super::http::{Form, path};
+use super::instance::Instance;
 use super::plan::is_typed;
 use super::record::Run;
 use crate::checks::{Answer, Caller, Harm, Purge, Read, Target};
@@ -148,7 +148,7 @@ pub(super) async fn operate(run: &Run, instance: &Instance, operation: Operation
             ("sets", vec![Target::Key(key)], reach)
         }
         Operation::Write => {
-            instance.request(Method::PUT, key, Caller::Anonymous).await;
+            instance.put(key).await;
             // The response does not say how far its invalidation got.
             let reach = if !has_nothing_queued(instance) {
                 Reach::Here
@@ -167,7 +167,7 @@ pub(super) async fn operate(run: &Run, instance: &Instance, operation: Operation
             ("purges of a key", vec![Target::Key(key)], Reach::of(purged))
         }
         Operation::PurgeKey => {
-            let purged = cache.invalidate_path(path(key)).await;
+            let purged = cache.invalidate_path(path(run, key)).await;
             ("purges of a path", vec![Target::Key(key)], Reach::of(purged))
         }
         Operation::PurgeTag => {
@@ -212,12 +212,15 @@ pub(super) async fn operate(run: &Run, instance: &Instance, operation: Operation
 }
 
 async fn read(run: &Run, instance: &Instance, key: u32) {
-    let (event, caller) = match is_typed(key) {
-        true => ("typed reads", Caller::Anonymous),
-        false => ("HTTP reads", run.random().pick(&run.plan.callers)),
+    let (caller, form) = match is_typed(key) {
+        true => (Caller::Anonymous, Form::Get),
+        false => {
+            let mut random = run.random();
+            (random.pick(&run.plan.callers), random.pick(&run.plan.forms))
+        }
     };
-    run.count(event, 1);
-    record(run, Some(instance), key, caller, instance.read(key, caller)).await;
+    run.count(if is_typed(key) { "typed reads" } else { form.name() }, 1);
+    record(run, Some(instance), key, caller, form, instance.read(key, caller, form)).await;
 }
 
 /// Has the observer ask for typed keys, one at a time so that each takes a read of its own.
@@ -226,7 +229,7 @@ async fn watch_redis(run: Arc<Run>, observer: Arc<Instance>, end: Instant) {
     while !keys.is_empty() && Instant::now() < end {
         let key = run.random().pick(&keys);
         run.count("reads by the observer", 1);
-        record(&run, None, key, Caller::Anonymous, observer.peek(key)).await;
+        record(&run, None, key, Caller::Anonymous, Form::Get, observer.peek(key)).await;
         // Its memory TTL runs out only if time passes.
         let pause = ms(1) + run.random().up_to(3 * run.plan.pause);
         sleep(pause).await;
@@ -238,6 +241,7 @@ async fn record(
     instance: Option<&Instance>,
     key: u32,
     caller: Caller,
+    form: Form,
     reading: impl Future<Output = Answer>,
 ) {
     let connection = || instance.and_then(Instance::connection);
@@ -245,6 +249,8 @@ async fn record(
     let answer = reading.await;
     let is_connected = first_connection.is_some() && first_connection == connection();
     let instance = instance.map(Instance::id);
-    let read = Read { instance, key, caller, began, ended: run.now(), is_connected, answer };
+    let is_head = form == Form::Head;
+    let read =
+        Read { instance, key, caller, is_head, began, ended: run.now(), is_connected, answer };
     run.history().reads.push(read);
 }
