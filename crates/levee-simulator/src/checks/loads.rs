@@ -182,7 +182,7 @@ impl<'a> Judge<'a> {
         from <= load.began && load.began < self.history.calm_from(until) + LONGEST_PAUSE
     }
 
-    /// Whether `load` may have gone without the lease, as those do that waited for a failure.
+    /// Whether `load` may have gone without the lease, as those do whose wait for it gave no entry.
     fn may_lack_lease(&self, load: &Load) -> bool {
         self.may_be_alone(load)
             || self.loads_of(load.key, load.caller).any(|earlier| {
@@ -191,10 +191,17 @@ impl<'a> Judge<'a> {
                         earlier.began + LOAD_TIMEOUT - INSTANT
                     }
                     Product::Failure => earlier.ended,
+                    _ if self.has_outlasted_its_ttl(earlier) => earlier.ended,
                     _ => return false,
                 };
                 self.is_soon_after(load, failed, failed)
             })
+    }
+
+    /// An entry ages from its head, so a slow body can leave nothing fresh for other instances.
+    fn has_outlasted_its_ttl(&self, load: &Load) -> bool {
+        let stored = load.ended + self.time_to_queue();
+        load.opened.is_some_and(|opened| opened + load.ttl.mul_f64(0.9) < stored)
     }
 
     /// P1: an instance loads a key once at a time.
@@ -264,10 +271,12 @@ impl<'a> Judge<'a> {
         let (queued, from) = (hit_at + self.time_to_queue(), hit_at.saturating_sub(LONGEST_PAUSE));
         let may_have_held_lease = |&instance: &usize| {
             let has_loaded = |other: &Load| {
-                other.key == load.key && other.began < load.began && other.ended > from
+                other.key == load.key
+                    && other.began < load.began
+                    && other.ended + self.time_to_queue() > hit_at
             };
             instance != load.instance
-                && (self.is_saturated(instance, load.key, from, load.began)
+                && (self.is_busy_for_a_whole_wait(instance, from, load.began)
                     || self.loads_on(instance).any(has_loaded))
         };
         let has_waited_for_slot = queued < load.began

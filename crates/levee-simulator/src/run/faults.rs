@@ -187,17 +187,12 @@ impl Incident {
 
     async fn partition_while_busy(&self) {
         let Some(victim) = self.fleet.any_instance() else { return };
-        let (fleet, run) = (&self.fleet, self.fleet.run());
-        let read_all = || {
-            let read = |&key| traffic::start(fleet, victim.clone(), Operation::Read, key);
-            run.plan.keys.iter().for_each(read);
-        };
-        read_all();
+        traffic::read_every_key(&self.fleet, &victim);
         sleep(HEARTBEAT).await;
         self.partition(&victim, 2 * MEMORY_TTL);
         sleep(MEMORY_TTL + HEARTBEAT).await;
-        run.slow_origin_for(HEARTBEAT);
-        read_all();
+        self.fleet.run().slow_origin_for(HEARTBEAT);
+        traffic::read_every_key(&self.fleet, &victim);
     }
 
     async fn freeze(&self) {

@@ -20,6 +20,8 @@ pub(super) enum Operation {
     Read,
     /// Every instance reads the same key, twice, at the same moment.
     Stampede,
+    /// One instance reads every key at the same moment, so that refreshes compete for slots.
+    Crowd,
     /// `set` for a typed key, and a PUT through the layer for a path.
     Write,
     PurgeKey,
@@ -36,6 +38,7 @@ impl Operation {
         vec![
             (Self::Read, random.pick(&[10, 30, 100])),
             (Self::Stampede, random.pick(&[0, 2])),
+            (Self::Crowd, random.pick(&[0, 0, 2])),
             (Self::Write, random.pick(&[0, 2])),
             (Self::PurgeKey, random.pick(&[0, 2])),
             (Self::PurgeTag, random.pick(&[0, 2])),
@@ -77,7 +80,11 @@ pub(super) async fn flow(fleet: &Arc<Fleet>) {
         if operation == Operation::Stampede {
             read_everywhere(fleet, key, 2);
         } else if let Some(instance) = fleet.any_instance() {
-            start(fleet, instance, operation, key);
+            if operation == Operation::Crowd {
+                read_every_key(fleet, &instance);
+            } else {
+                start(fleet, instance, operation, key);
+            }
         }
         bounds::check_busy(fleet);
         let pause = run.random().up_to(run.plan.pause);
@@ -90,6 +97,11 @@ pub(super) async fn flow(fleet: &Arc<Fleet>) {
 /// Has every instance read every key, to bring out any old data that is still around.
 pub(super) fn read_everything(fleet: &Arc<Fleet>) {
     fleet.run().plan.keys.iter().for_each(|&key| read_everywhere(fleet, key, 1));
+}
+
+pub(super) fn read_every_key(fleet: &Arc<Fleet>, instance: &Arc<Instance>) {
+    let read = |&key| start(fleet, instance.clone(), Operation::Read, key);
+    fleet.run().plan.keys.iter().for_each(read);
 }
 
 fn read_everywhere(fleet: &Arc<Fleet>, key: u32, times: usize) {
@@ -136,7 +148,9 @@ pub(super) async fn operate(run: &Run, instance: &Instance, operation: Operation
     let [tag, other] = [(); 2].map(|()| run.random().below(run.plan.tags as usize) as u32);
     let (cache, began, connection) = (instance.cache(), run.now(), instance.connection());
     let (event, targets, reach) = match operation {
-        Operation::Read | Operation::Stampede => return read(run, instance, key).await,
+        Operation::Read | Operation::Stampede | Operation::Crowd => {
+            return read(run, instance, key).await;
+        }
         Operation::Write if is_typed(key) => {
             let (_running, value) = instance.origin().value_to_set(key);
             let set = cache.set(key.to_string(), value.policy.clone(), value).await;
