@@ -9,10 +9,13 @@
 //! with the number of one key on each line. Without it, the `trace` scenario makes Zipf traffic.
 
 mod bulk;
+mod burst;
 mod commands;
 mod consistency;
+mod crawler;
 mod departures;
 mod footprint;
+mod isolated;
 mod outage;
 mod peer;
 mod purges;
@@ -21,7 +24,9 @@ mod scaling;
 mod setup;
 mod stampede;
 mod steady;
+mod streams;
 mod trace;
+mod waiters;
 
 use std::process::ExitCode;
 
@@ -42,6 +47,12 @@ async fn main() -> ExitCode {
         ("stampede-slow-origin", stampede::slow_origin().boxed_local()),
         ("stampede-killed-leader", stampede::killed_leader().boxed_local()),
         ("stampede-waiter-lag", stampede::waiter_lag().boxed_local()),
+        ("stream-first-byte", streams::first_byte().boxed_local()),
+        ("stream-purged", streams::purged().boxed_local()),
+        ("stream-huge", streams::huge().boxed_local()),
+        ("crawler", crawler::run().boxed_local()),
+        ("burst", burst::run().boxed_local()),
+        ("waiters", waiters::run().boxed_local()),
         ("steady", steady::run().boxed_local()),
         ("trace", trace::run(trace.as_deref()).boxed_local()),
         ("consistency-saturated", consistency::saturated().boxed_local()),
@@ -65,7 +76,9 @@ async fn main() -> ExitCode {
         eprintln!("no scenario matches `{filter}`; there are: {}", names.join(", "));
         return ExitCode::FAILURE;
     }
-    report::header();
+    if !isolated::is_child() {
+        report::header();
+    }
     for (_, scenario) in scenarios.into_iter().filter(|(name, _)| name.contains(&filter)) {
         scenario.await;
     }

@@ -8,12 +8,12 @@ use crate::report::{row, timed};
 use crate::setup::{defaults, fill};
 
 /// Runs `work` at `size` and at ten times that, each on a new instance and Redis.
-async fn compare(what: &str, size: usize, work: impl AsyncFn(&Rig, &Site, usize)) {
+async fn compare(what: &str, size: usize, work: impl AsyncFn(&Site, usize)) {
     let mut each = [Duration::ZERO; 2];
     for (each, size) in each.iter_mut().zip([size, 10 * size]) {
         let rig = Rig::start().await;
         let site = rig.site_from(defaults(&rig)).await;
-        *each = timed(work(&rig, &site, size)).await.0 / u32::try_from(size).expect("a small size");
+        *each = timed(work(&site, size)).await.0 / u32::try_from(size).expect("a small size");
     }
     let [small, large] = each;
     row(
@@ -24,26 +24,19 @@ async fn compare(what: &str, size: usize, work: impl AsyncFn(&Rig, &Site, usize)
 }
 
 pub async fn run() {
-    compare("key stored", 5000, async |_, site, keys| {
+    compare("key stored", 5000, async |site, keys| {
         fill(site, keys, |id| format!("/{id}?tags=shared,{id}")).await;
     })
     .await;
-    compare("tag on each of 1,000 entries", 12, async |_, site, tags| {
+    compare("tag on each of 1,000 entries", 12, async |site, tags| {
         let tags = Vec::from_iter((0..tags).map(|tag| tag.to_string())).join(",");
         for id in 0..1000 {
             site.visit(&format!("/{id}?tags={tags}")).await;
         }
     })
     .await;
-    compare("tag in one purge", 9000, async |_, site, tags| {
+    compare("tag in one purge", 9000, async |site, tags| {
         site.invalidate_tags((0..tags).map(|tag| tag.to_string())).await.expect("Redis is up");
-    })
-    .await;
-    compare("waiter on one load", 10_000, async |rig, site, waiters| {
-        let load = rig.origin.hold_all();
-        let herd = site.herd("/item", waiters).await;
-        load.release();
-        assert_eq!((herd.versions().await, rig.origin.calls()), (vec![1], 1));
     })
     .await;
 }

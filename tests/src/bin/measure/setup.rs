@@ -3,10 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use axum::Router;
+use axum::response::Response;
+use axum::routing::MethodRouter;
 use futures_util::future::join_all;
 use levee_tests::fleet::{MINUTE, connected};
 use levee_tests::site::{Rig, Site};
-use tower_levee::{Cache, CacheBuilder};
+use levee_tests::web::request;
+use tower::ServiceExt;
+use tower_levee::{Cache, CacheBuilder, HttpCacheLayer};
 
 use crate::report::timed;
 
@@ -21,6 +26,18 @@ pub fn defaults(rig: &Rig) -> CacheBuilder {
 /// An instance whose entries outlast a long scenario: their TTL is ten minutes.
 pub async fn lasting_site(rig: &Rig, builder: CacheBuilder) -> Site {
     Site::with_layer(connected(builder).await, &rig.origin, |layer| layer.ttl(10 * MINUTE))
+}
+
+/// Serves `/{id}` from `handler`, with a TTL of a minute.
+pub fn cached(cache: &Cache, handler: MethodRouter) -> Router {
+    let layer = HttpCacheLayer::new(cache).ttl(MINUTE);
+    Router::new().route("/{id}", handler).layer(layer).with_state(())
+}
+
+/// Sends a GET, and gives the response with its body unread.
+pub fn open(app: &Router, uri: &str) -> impl Future<Output = Response> + use<> {
+    let response = app.clone().oneshot(request("GET", uri, &[]));
+    async { response.await.expect("a response") }
 }
 
 pub fn this_program() -> PathBuf {
