@@ -366,14 +366,30 @@ impl Pipeline {
         };
 
         // A load that has ended is in memory before its caller is answered. One that goes on is not.
-        let (dated, mut reply) = (self.now(), Some(Attempt::Loaded(reply)));
+        let (mut dated, mut reply) = (self.now(), Some(Attempt::Loaded(reply)));
         while let Verdict::Unfinished(Unfinished { head, rest }) = verdict {
             party.answer_caller(reply.take());
+            let is_open_body = head.is_some();
             if let Some(head) = head {
-                party.publish(make_entry(&self.key, *head, start, dated, config).0);
+                let (head, ..) = make_entry(&self.key, *head, start, dated, config);
+                // It never goes into memory, so a soft purge rules it out like any other.
+                head.retire();
+                party.publish(head);
             }
             let rest = self.read_rest(scope.clone().carry(rest), start, deadline, permit.as_mut());
             verdict = lifecycle.unless_abandoned(rest).await.unwrap_or(Verdict::Partial);
+            if !is_open_body {
+                // The rest was another call to the origin, whose answer is only now beginning to age.
+                dated = self.now();
+            }
+        }
+
+        // Another load may have ended since the caller's answer, and its entry may be the newer one.
+        let is_outdated = || self.copy().is_some_and(|copy| copy.meta().loaded_at > start.time);
+        if reply.is_none() && is_outdated() {
+            release(permit, Outcome::NotStored);
+            drop(slot);
+            return party.land(&Landing::StartAgain);
         }
 
         let retires_entry = matches!(verdict, Verdict::Uncacheable(..) | Verdict::TooLarge(_));
@@ -551,9 +567,7 @@ impl Pipeline {
             return Verdict::Partial;
         };
         self.count_end(&verdict, start.time);
-        // A load that began later may have ended meanwhile.
-        let is_outdated = self.copy().is_some_and(|copy| copy.meta().loaded_at > start.time);
-        if is_outdated { Verdict::Partial } else { verdict }
+        verdict
     }
 
     fn count_end(&self, verdict: &Verdict, began: Time) {
