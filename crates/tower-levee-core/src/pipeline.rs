@@ -99,7 +99,7 @@ impl Pipeline {
             // A copy that Redis cannot confirm is reloaded only if that makes nobody wait for a slot
             // or for another request. Otherwise it is served, marked stale.
             let unconfirmed = self.hit(found.entry.as_ref(), Source::Outage).filter(|_| is_shared);
-            let need = self.slot_need(&load, unconfirmed.is_some());
+            let need = self.slot_need(&load, &found, unconfirmed.is_some());
             let can_reload =
                 || need == SlotNeed::Nested || self.parts.slots.has_room_for_reload(&self.route);
             let role = match unconfirmed {
@@ -447,7 +447,9 @@ impl Pipeline {
         }
         match slot {
             Ok(slot) => Ok((permit, slot)),
-            Err(refusal) if need == SlotNeed::Wait => Err(Landing::Refused(refusal)),
+            Err(refusal) if matches!(need, SlotNeed::Wait | SlotNeed::Expired) => {
+                Err(Landing::Refused(refusal))
+            }
             // This load had no need to wait longer. Requests that joined it start again, and may.
             Err(_) => Err(Landing::StartAgain),
         }
@@ -473,18 +475,25 @@ impl Pipeline {
         found: &Found,
     ) -> Result<Option<WritePermit>, Landing> {
         let (start, mut seen) = (self.start(), found.stamp.clone());
-        let mut useless_entries = 0;
+        let (mut useless_entries, mut is_polling) = (0, false);
         while let Some((session, stamp)) = self.parts.purges.usable_session().zip(seen.clone()) {
             if useless_entries == MOST_USELESS_ENTRIES {
                 return Ok(self.permit_without_lease(Fence::Unchanged(stamp)));
             }
-            let outcome =
-                match self.parts.leases.attempt(&session, self.key.name(), stamp.clone()).await {
-                    Ok(LeaseAttempt::Granted(permit)) => return Ok(Some(permit)),
-                    Ok(LeaseAttempt::Waited(outcome)) => outcome.unwrap_or(Outcome::Released),
-                    Ok(LeaseAttempt::EntryChanged) => Outcome::Stored,
-                    Err(_) => break,
-                };
+            let outcome = match self
+                .parts
+                .leases
+                .attempt(&session, self.key.name(), stamp.clone(), is_polling)
+                .await
+            {
+                Ok(LeaseAttempt::Granted(permit)) => return Ok(Some(permit)),
+                Ok(LeaseAttempt::Waited(outcome)) => {
+                    is_polling = outcome.is_none();
+                    outcome.unwrap_or(Outcome::Released)
+                }
+                Ok(LeaseAttempt::EntryChanged) => Outcome::Stored,
+                Err(_) => break,
+            };
             match outcome {
                 Outcome::Released => {}
                 Outcome::Stored => {
@@ -521,11 +530,15 @@ impl Pipeline {
         self.parts.purges.usable_session().map(|_| WritePermit::without_lease(fence))
     }
 
-    fn slot_need(&self, load: &impl Load, has_copy: bool) -> SlotNeed {
-        match (load.is_nested() || Scope::has_slot(&self.parts.slots), has_copy) {
-            (true, _) => SlotNeed::Nested,
-            (false, true) => SlotNeed::Reload,
-            (false, false) => SlotNeed::Wait,
+    fn slot_need(&self, load: &impl Load, found: &Found, can_stand_in: bool) -> SlotNeed {
+        if load.is_nested() || Scope::has_slot(&self.parts.slots) {
+            SlotNeed::Nested
+        } else if can_stand_in {
+            SlotNeed::Reload
+        } else if found.entry.is_some() {
+            SlotNeed::Expired
+        } else {
+            SlotNeed::Wait
         }
     }
 

@@ -15,6 +15,9 @@ use crate::runtime::Tasks;
 /// A waiter asks again after at most this long, in case the holder died or its message was lost.
 const POLL: Duration = Duration::from_millis(200);
 
+/// The end of a load is published on another connection, and may arrive this much after a reply.
+const MESSAGE_LAG: Duration = Duration::from_millis(20);
+
 /// The leases that this instance holds. Each has a task that renews it, so that even a load which
 /// hogs its thread keeps its lease.
 pub(crate) struct Leases {
@@ -47,12 +50,14 @@ impl Leases {
         Self { tasks, releasing: CancellationToken::new(), link, config }
     }
 
-    /// Takes the lease of `key`, or else waits a while for its holder.
+    /// Takes the lease of `key`, or else waits a while for its holder. `is_polling` says that the
+    /// last attempt found a holder, of whose end nothing has been heard.
     pub async fn attempt(
         &self,
         session: &Session,
         key: KeyName,
         seen: Stamp,
+        is_polling: bool,
     ) -> Result<LeaseAttempt, Fault> {
         // Listen first, because the holder can finish right after Redis has refused us.
         let waiter = session.wait_for_lease(key);
@@ -60,10 +65,15 @@ impl Leases {
         let grant =
             session.send(|remote| remote.acquire(key, seen.clone(), holder, self.config.lease));
         Ok(match grant.await? {
-            Grant::Granted => LeaseAttempt::Granted(WritePermit {
-                fence: Fence::Lease(holder),
-                lease: Some((self.hold(key, holder), seen)),
-            }),
+            Grant::Granted => {
+                let lease = Some((self.hold(key, holder), seen));
+                let permit = WritePermit { fence: Fence::Lease(holder), lease };
+                // The lease may be free because its holder has failed just now.
+                if is_polling && timeout(MESSAGE_LAG, waiter).await == Ok(Ok(Outcome::Failed)) {
+                    return Ok(LeaseAttempt::Waited(Some(Outcome::Failed)));
+                }
+                LeaseAttempt::Granted(permit)
+            }
             Grant::EntryChanged => LeaseAttempt::EntryChanged,
             Grant::HeldElsewhere => {
                 let patience = jittered(POLL, 0.5, self.config.random.draw());

@@ -9,6 +9,8 @@ use tokio::sync::Notify;
 /// A small memory tier says nothing of how many bodies are under way.
 const LEAST_BUDGET: usize = 32 << 20;
 
+const FIRST_CHUNKS: usize = 16 << 10;
+
 pub(crate) struct BodyBudget {
     limit: usize,
     used: AtomicUsize,
@@ -37,9 +39,20 @@ impl Room {
     /// Returns whether it now holds at least `bytes`. A body must leave as much free as it holds,
     /// unless it is the only one. So large bodies never shut out small ones.
     pub fn try_grow_to(&mut self, bytes: usize) -> bool {
+        self.try_grow_within(bytes, self.budget.limit)
+    }
+
+    /// The same for a body that may need more later. Past their first chunks, such bodies share
+    /// half the budget, so that some can always get all the room that they need, and finish.
+    pub fn try_grow_for_now(&mut self, bytes: usize) -> bool {
+        let shares = if bytes <= FIRST_CHUNKS { 1 } else { 2 };
+        self.try_grow_within(bytes, self.budget.limit / shares)
+    }
+
+    fn try_grow_within(&mut self, bytes: usize, limit: usize) -> bool {
         let Some(more @ 1..) = bytes.checked_sub(self.bytes) else { return true };
         let grow = |used: usize| {
-            let fits = used == self.bytes || used + more + bytes <= self.budget.limit;
+            let fits = used == self.bytes || used + more + bytes <= limit;
             fits.then_some(used + more)
         };
         self.budget.used.fetch_update(SeqCst, SeqCst, grow).map(|_| self.bytes = bytes).is_ok()

@@ -27,6 +27,8 @@ pub(crate) struct OriginSlots(Mutex<State>);
 pub(crate) enum SlotNeed {
     /// Its key is being read, so it comes before the loads that wait.
     Refresh,
+    /// Its key has been read before and has expired, so it comes before the keys that are new.
+    Expired,
     /// It has a caller and nothing else to answer with, so it waits for a slot.
     Wait,
     /// It reloads a copy that could stand in. Those take only free slots, and half of all at most.

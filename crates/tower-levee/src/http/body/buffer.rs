@@ -59,7 +59,8 @@ pub(crate) async fn buffer<B: Body<Data = Bytes>>(
         }
         stop
     } else {
-        let fits = |read| read <= limit && room.as_mut().is_none_or(|room| room.try_grow_to(read));
+        let fits =
+            |read| read <= limit && room.as_mut().is_none_or(|room| room.try_grow_for_now(read));
         timeout(grace, read(body.as_mut(), &mut data, fits)).await.unwrap_or(Ok(Stop::Enough))
     };
     let has_wrong_length =

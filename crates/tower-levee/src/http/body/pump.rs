@@ -28,6 +28,9 @@ const BATCH: usize = 16 << 10;
 /// How far a body that will not be stored is read ahead of its slowest reader.
 const READ_AHEAD: usize = 128 << 10;
 
+/// A body that finds no room in this time flows on, and is not stored.
+const ROOM_WAIT: Duration = Duration::from_secs(5);
+
 /// The whole body with the room that it takes. Or else `TooLarge`, or `Streaming` if there was no
 /// room. If the body breaks off, nothing is sent.
 pub(crate) type Kept = Result<(FullBody, Room), Reason>;
@@ -78,8 +81,10 @@ async fn pump<B: Body<Data = Bytes, Error: Send + 'static>>(
         });
         let Some(stop) = stop.await else { return };
         if !batch.is_empty() {
-            keeper = keeper.and_then(|keeper| keeper.add(batch.clone()));
-            writer.push(batch);
+            writer.push(batch.clone());
+            if let Some(so_far) = keeper {
+                keeper = so_far.add(batch).await;
+            }
         }
         match stop {
             Ok(Stop::Enough) => {}
@@ -117,16 +122,24 @@ fn for_leader_and_others(trailers: HeaderMap) -> [HeaderMap; 2] {
 
 impl Keeper {
     /// Returns itself for as long as the body may become an entry.
-    fn add(mut self, chunk: Bytes) -> Option<Self> {
+    async fn add(mut self, chunk: Bytes) -> Option<Self> {
         self.len += chunk.len();
         self.chunks.push(chunk);
-        let reason = match self.len > self.limit {
-            true => Reason::TooLarge,
-            false if self.done.is_closed() || !self.room.try_grow_to(self.len) => Reason::Streaming,
-            false => return Some(self),
+        let reason = if self.len > self.limit {
+            Reason::TooLarge
+        } else if !self.done.is_closed() && self.find_room().await {
+            return Some(self);
+        } else {
+            Reason::Streaming
         };
         let _ = self.done.send(Err(reason));
         None
+    }
+
+    /// A body that has to wait asks for all that it could need, so that it waits only once.
+    async fn find_room(&mut self) -> bool {
+        self.room.try_grow_for_now(self.len)
+            || timeout(ROOM_WAIT, self.room.grow_to(self.limit)).await.is_ok()
     }
 
     fn finish(self, trailers: Option<Box<HeaderMap>>) {
