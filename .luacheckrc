@@ -1,6 +1,33 @@
--- The scripts run inside Redis. counter.lua is put before each script that uses its functions.
+-- The scripts run inside Redis. Some files are put before others, which use what they define.
 std = "lua51"
 read_globals = { "redis", "KEYS", "ARGV" }
-files["**/counter.lua"] = { ignore = { "211/read_counter" } }
-files["**/heartbeat.lua"] = { read_globals = { "read_counter" } }
-files["**/purge.lua"] = { read_globals = { "read_counter", "write_counter" } }
+
+local defined_in = {
+  counter = { "COUNTER_TTL", "read_counter", "write_counter" },
+  register = { "UNKNOWN", "list_members", "read_time", "set_end" },
+  members = {
+    "account_for_all", "channel_of", "is_on_this_node", "keep", "micros", "now", "open_register",
+    "own_name", "position", "receivers", "register",
+  },
+}
+local put_before = {
+  counter = {},
+  register = {},
+  members = { "counter", "register" },
+  purge = { "counter", "register" },
+  heartbeat = { "counter", "register", "members" },
+  roll_call = { "counter", "register", "members" },
+}
+
+for script, earlier in pairs(put_before) do
+  local options = { read_globals = {}, ignore = {} }
+  for _, file in ipairs(earlier) do
+    for _, name in ipairs(defined_in[file]) do
+      table.insert(options.read_globals, name)
+    end
+  end
+  for _, name in ipairs(defined_in[script] or {}) do
+    table.insert(options.ignore, "211/" .. name)
+  end
+  files["**/" .. script .. ".lua"] = options
+end
