@@ -321,7 +321,13 @@ impl<'a> Judge<'a> {
                 && !is_overdue(load, load.ended)
             {
                 let life = load.ttl.mul_f64(0.9).saturating_sub(LONGEST_PAUSE / 2);
-                held.insert(copy, (read.ended.max(load.ended + INSTANT), dated(load) + life));
+                // Another instance that replaces the entry early has every copy dropped.
+                let replaced = self
+                    .loads_of(read.key, read.caller)
+                    .filter(|it| Some(it.instance) != read.instance && it.ended > load.ended)
+                    .map(|it| it.ended);
+                let until = replaced.fold(dated(load) + life, Duration::min);
+                held.insert(copy, (read.ended.max(load.ended + INSTANT), until));
             }
         }
     }

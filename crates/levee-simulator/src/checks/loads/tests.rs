@@ -20,7 +20,7 @@ fn a_hit_in_the_last_tenth_of_a_life_starts_a_refresh() {
     assert_eq!(hit(4500).broken_by_loads(), []);
     assert_eq!(hit(4600).broken_by_loads(), [Rule::NotRefreshed]);
     assert_eq!(hit(4600).load(2, 0, 7, 4601).broken_by_loads(), []);
-    assert_eq!(hit(4600).load(2, 0, 7, 4700).broken_by_loads(), [Rule::NotRefreshed]);
+    assert_eq!(hit(4600).load(2, 0, 7, 5700).broken_by_loads(), [Rule::NotRefreshed]);
 }
 
 #[test]
