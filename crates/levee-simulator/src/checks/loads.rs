@@ -134,7 +134,8 @@ impl<'a> Judge<'a> {
     fn check_origin_limit(&self, load: &Load, findings: &mut Findings) {
         let is_counted = |other: &Load| {
             let free = self.never_stored.get(&(other.instance, self.route(other.key)));
-            !free.is_some_and(|free| free.start < load.began && other.began < free.end)
+            let admitted = || self.part_before(other).unwrap_or(other).began;
+            !free.is_some_and(|free| free.start < load.began && admitted() < free.end)
         };
         if !load.caller.bypasses() && is_counted(load) {
             let running = self
@@ -166,15 +167,20 @@ impl<'a> Judge<'a> {
 
     /// When others stopped waiting for the rest of `load`: an open body, or the whole after a part.
     fn outlasts_its_waiters(&self, load: &Load) -> Option<Duration> {
-        let follows_part = |part: &Load| {
+        let is_long = |from: &Duration| *from + OPEN_BODY_WAIT < load.ended + INSTANT;
+        let after_part =
+            Some(load.began).filter(|from| is_long(from) && self.part_before(load).is_some());
+        after_part.or(load.opened.filter(is_long)).map(|from| from + OPEN_BODY_WAIT - INSTANT)
+    }
+
+    /// The range whose flight went on to `load` the whole, without asking for a slot again.
+    fn part_before(&self, load: &Load) -> Option<&'a Load> {
+        self.loads_of(load.key, load.caller).find(|part| {
             part.product == Product::Part
+                && !load.has_caller
                 && part.instance == load.instance
                 && (part.ended..part.ended + INSTANT).contains(&load.began)
-        };
-        let is_long = |from: &Duration| *from + OPEN_BODY_WAIT < load.ended + INSTANT;
-        let after_part = Some(load.began)
-            .filter(|from| is_long(from) && self.loads_of(load.key, load.caller).any(follows_part));
-        after_part.or(load.opened.filter(is_long)).map(|from| from + OPEN_BODY_WAIT - INSTANT)
+        })
     }
 
     /// Whether `load` may have been set off by something that happened in this stretch.

@@ -33,9 +33,10 @@ pub(super) fn check_busy(fleet: &Fleet) {
         let most =
             IDLE_TASKS + TASKS_PER_ENTRY * plan.entries() + instance.callers().tasks() + stores;
         at_most(run, "tasks", instance.engine().tasks(), most);
-        // A tag can be in the batch that is being sent, and in the next one.
+        // A tag can be in the batch that is being sent, and in the next one. An entry that is
+        // replaced early is announced by a tag of its own.
         let queued = instance.cache().health().queued_invalidations;
-        at_most(run, "queued invalidations", queued, 2 * plan.all_tags());
+        at_most(run, "queued invalidations", queued, 2 * (plan.all_tags() + plan.entries()));
     }
     // Each entry has a lease, each named tag has a set, and each shard has a seal.
     let most_keys =
