@@ -50,6 +50,7 @@ pub(super) enum Audience {
 #[derive(Debug)]
 pub(super) struct Server {
     id: u64,
+    has_evicted: bool,
     data: Snapshot,
     /// Its clock showed this much at that instant.
     clock: (Duration, Instant),
@@ -67,6 +68,7 @@ impl Server {
         let now = Instant::now();
         Self {
             id: seed,
+            has_evicted: false,
             data,
             clock: (clock, now),
             full_until: now,
@@ -92,6 +94,11 @@ impl Server {
     /// Drops each key for which `evicts` says so. Gives how many are left.
     pub fn evict(&mut self, mut evicts: impl FnMut() -> bool) -> usize {
         let now = self.now();
+        let mut evicts = || {
+            let is_evicted = evicts();
+            self.has_evicted |= is_evicted;
+            is_evicted
+        };
         let Snapshot { entries, leases, tokens, sets, counter, register, log, seal } =
             &mut self.data;
         let tables: [&mut dyn AnyTable; _] =
@@ -120,7 +127,8 @@ impl Server {
     }
 
     pub fn identify(&mut self) -> simulation::Server {
-        simulation::Server { id: Some(self.id), seal: self.data.seal.get(&(), self.now()).copied() }
+        let seal = self.data.seal.get(&(), self.now()).copied();
+        simulation::Server { id: Some(self.id), has_evicted: self.has_evicted, seal }
     }
 
     pub fn seal(&mut self, seal: Seal) {

@@ -122,7 +122,11 @@ pub(super) async fn recover(
         }
     }
 
-    if is_bus_replaced && is_witness {
+    // A new server that has evicted keys may have had purges of which it keeps no trace.
+    let has_whole_history = async || {
+        Ok::<_, Fault>(session.servers().await?.first().is_some_and(|bus| !bus.has_evicted))
+    };
+    if is_bus_replaced && is_witness && has_whole_history().await? {
         // Memory has missed nothing of the old server. The new one's own history begins after the
         // last announcement that both have.
         let is_shared = |&(&number, &batch): &(&u64, &u64)| {

@@ -170,6 +170,8 @@ pub struct Roster {
 pub struct Server {
     /// Changes with each restart and each promotion. `None` if the server does not tell.
     pub id: Option<u64>,
+    /// Whether it has evicted any key since it started.
+    pub has_evicted: bool,
     /// The seal that its data carries.
     pub seal: Option<Seal>,
 }

@@ -20,7 +20,7 @@ use super::reply::Reply;
 use super::scripts::{Script, number};
 use crate::config::Config;
 use crate::model::Tag;
-use crate::remote::Fault;
+use crate::remote::{Fault, Server};
 use crate::telemetry::Counter;
 
 const MOST_IN_FLIGHT: usize = 4096;
@@ -146,20 +146,19 @@ impl Client {
         self.route(name, key, args).await.inspect_err(|fault| self.report(fault))
     }
 
-    /// The id of the server that has `key`, unless it keeps its `INFO` to itself.
-    pub async fn server_id(&self, key: &[u8]) -> Result<Option<u64>, Fault> {
+    /// What the server that has `key` says of itself, which is nothing if it denies `INFO`.
+    pub async fn identify(&self, key: &[u8]) -> Result<Server, Fault> {
         let info = match self.route("INFO", key, &[]).await {
-            Err(fault) if fault.was_answered() && !fault.shows_server_down() => return Ok(None),
+            Err(fault) if fault.was_answered() && !fault.shows_server_down() => Bytes::new(),
             reply => reply?.into_bytes().unwrap_or_default(),
         };
         self.adviser.on_info(&info);
         let info = String::from_utf8_lossy(&info);
-        let id = |name: &str| {
-            let digits = info.lines().find_map(|line| line.strip_prefix(name))?;
-            u64::from_str_radix(digits.get(..16)?, 16).ok()
-        };
+        let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name));
+        let id = |name: &str| u64::from_str_radix(field(name)?.get(..16)?, 16).ok();
         // A server that is promoted a second time keeps its run id, but has another history.
-        Ok(id("run_id:").map(|run| run ^ id("master_replid2:").unwrap_or(0)))
+        let id = id("run_id:").map(|run| run ^ id("master_replid2:").unwrap_or(0));
+        Ok(Server { id, has_evicted: field("evicted_keys:") != Some("0"), seal: None })
     }
 
     pub fn is_cluster(&self) -> bool {

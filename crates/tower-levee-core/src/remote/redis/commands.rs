@@ -141,9 +141,9 @@ impl Commands {
     async fn server(&self, seal_key: &Bytes) -> Result<Server, Fault> {
         // Unlike GET, MGET takes a key of the wrong type for a missing one.
         let seal = self.client.call("MGET", std::slice::from_ref(seal_key));
-        let (id, seal) = tokio::try_join!(self.client.server_id(seal_key), seal)?;
+        let (server, seal) = tokio::try_join!(self.client.identify(seal_key), seal)?;
         let seal = seal.into_list()?.pop().and_then(Reply::into_bytes);
-        Ok(Server { id, seal: seal.as_deref().and_then(wire::parse_seal) })
+        Ok(Server { seal: seal.as_deref().and_then(wire::parse_seal), ..server })
     }
 }
 
