@@ -19,7 +19,6 @@ pub struct Cache<K, V, S = ()> {
 pub struct CacheBuilder<K, V> {
     capacity: u64,
     weigher: fn(&K, &V) -> u32,
-    listener: fn(K, V, ()),
 }
 
 /// The order in which entries are evicted.
@@ -44,11 +43,6 @@ impl<K, V> CacheBuilder<K, V> {
         Self { weigher, ..self }
     }
 
-    /// Is told of each eviction.
-    pub fn eviction_listener(self, listener: fn(K, V, ())) -> Self {
-        Self { listener, ..self }
-    }
-
     /// Accepts the only policy that there is.
     pub fn eviction_policy(self, _: EvictionPolicy) -> Self {
         self
@@ -63,7 +57,7 @@ impl<K, V> CacheBuilder<K, V> {
 impl<K, V> Cache<K, V> {
     /// The settings of a cache without a limit.
     pub fn builder() -> CacheBuilder<K, V> {
-        CacheBuilder { capacity: u64::MAX, weigher: |_, _| 1, listener: |_, _, ()| {} }
+        CacheBuilder { capacity: u64::MAX, weigher: |_, _| 1 }
     }
 }
 
@@ -98,8 +92,7 @@ impl<K: Eq, V: Clone, S> Cache<K, V, S> {
     pub fn run_pending_tasks(&self) {
         let mut entries = self.entries.lock();
         while self.weigh(&entries) > self.settings.capacity {
-            let (key, value) = entries.remove(0);
-            (self.settings.listener)(key, value, ());
+            entries.remove(0);
         }
     }
 

@@ -119,6 +119,8 @@ async fn each_primary_keeps_its_identity_and_its_own_seal(tier: &Tier) {
     let ids: HashSet<_> = servers.iter().map(|server| server.id.unwrap()).collect();
     assert_eq!((ids.len(), ids.len() > 1), (servers.len(), tier.is_sharded()));
 
+    assert!(servers.iter().all(|server| !server.has_evicted));
+
     for index in 0..servers.len() {
         assert_eq!(other.servers().await.unwrap(), servers);
         let seal = Seal { server: u64::MAX, position: Position { epoch: 3, number: index as u64 } };
