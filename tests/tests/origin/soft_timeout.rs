@@ -2,12 +2,17 @@
 
 use std::time::Duration;
 
+use axum::body::{Body, Bytes};
 use axum::{Extension, Router};
+use http::{HeaderMap, Request};
+use http_body_util::{BodyExt, Full};
 use levee_testkit::{Origin, within};
 use levee_tests::fleet::{MINUTE, connected};
 use levee_tests::site::{Backend, Rig, Site, version};
+use levee_tests::web::send;
 use tokio::time::Instant;
-use tower_levee::{CachePolicy, Clock, HttpCacheLayer, TypedCache};
+use tower::{Layer, ServiceExt, service_fn};
+use tower_levee::{CacheLayer, CachePolicy, Clock, GrpcCacheLayer, HttpCacheLayer, TypedCache};
 
 use crate::support::{SECOND, done, layer, local, settled, start};
 
@@ -69,6 +74,44 @@ async fn a_typed_load_sets_it() {
     let ask = async || {
         let origin = origin.clone();
         *prices.get_or_load("a", policy(), move || origin.call()).await.unwrap()
+    };
+    assert_copy_stands_in(&clock, &origin, &ask).await;
+    settled(&cache).await;
+    assert_eq!((ask().await, origin.calls()), (2, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_layer_sets_it() {
+    let (clock, origin) = (Clock::new(), Origin::new());
+    let (cache, source) = (local().clock(clock.clone()).build().unwrap(), origin.clone());
+    let layer = CacheLayer::new(&cache, "price", |id: &u32| Some(id.to_string()));
+    let layer = layer.ttl(MINUTE).stale_if_error(10 * MINUTE).soft_timeout(SOFT);
+    let service = layer.layer(service_fn(move |_: u32| source.call()));
+    let ask = async || *service.clone().oneshot(7).await.unwrap();
+    assert_copy_stands_in(&clock, &origin, &ask).await;
+    settled(&cache).await;
+    assert_eq!((ask().await, origin.calls()), (2, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grpc_layer_sets_it() {
+    const METHOD: &str = "/shop.Catalog/Get";
+    const GRPC: (&str, &str) = ("content-type", "application/grpc");
+    let (clock, origin) = (Clock::new(), Origin::new());
+    let (cache, source) = (local().clock(clock.clone()).build().unwrap(), origin.clone());
+    let handler = async move || {
+        let version = u8::try_from(source.call().await.unwrap()).unwrap();
+        let mut ok = HeaderMap::new();
+        ok.insert("grpc-status", 0.into());
+        let message = Full::new(Bytes::from(vec![0, 0, 0, 0, 2, 8, version]));
+        ([GRPC], Body::new(message.with_trailers(async { Some(Ok(ok)) })))
+    };
+    let policy = CachePolicy::new().ttl(MINUTE).stale_if_error(10 * MINUTE);
+    let layer = GrpcCacheLayer::new(&cache).method(METHOD, policy).soft_timeout(SOFT);
+    let service = layer.layer(Router::new().fallback(handler));
+    let ask = async || {
+        let call = Request::post(METHOD).header(GRPC.0, GRPC.1).body(Body::from(vec![0; 5]));
+        u64::from(send(&service, call.unwrap()).await.body[6])
     };
     assert_copy_stands_in(&clock, &origin, &ask).await;
     settled(&cache).await;
