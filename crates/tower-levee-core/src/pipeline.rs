@@ -101,7 +101,7 @@ impl Pipeline {
             let unconfirmed = self.hit(found.entry.as_ref(), Source::Outage).filter(|_| is_shared);
             let need = self.slot_need(&load, &found, unconfirmed.is_some());
             let can_reload =
-                || need == SlotNeed::Nested || self.parts.slots.has_room_for_reload(&self.route);
+                || need != SlotNeed::Reload || self.parts.slots.has_room_for_reload(&self.route);
             let role = match unconfirmed {
                 Some(copy) if !can_reload() => return Answer::Hit(copy),
                 None if is_pass || !is_shared => None,
@@ -342,8 +342,8 @@ impl Pipeline {
         };
 
         let (start, deadline) = (self.start(), Instant::now() + config.load_timeout);
-        let has_slot = need == SlotNeed::Nested || !slot.is_empty();
-        let scope = Scope::of_load(slots, &self.key, has_slot);
+        let has_slot = matches!(need, SlotNeed::Nested | SlotNeed::LayerOnly) || !slot.is_empty();
+        let scope = Scope::of_load(slots, &self.key, &self.route, has_slot);
         let previous = self.hit_now(found.entry.as_ref(), Source::Flight);
         let sharing = Sharing::default();
         let context = LoadContext { audience, previous, has_slot, sharing: sharing.clone() };
@@ -447,7 +447,9 @@ impl Pipeline {
         }
         match slot {
             Ok(slot) => Ok((permit, slot)),
-            Err(refusal) if matches!(need, SlotNeed::Wait | SlotNeed::Expired) => {
+            Err(refusal)
+                if matches!(need, SlotNeed::Wait | SlotNeed::Expired | SlotNeed::LayerOnly) =>
+            {
                 Err(Landing::Refused(refusal))
             }
             // This load had no need to wait longer. Requests that joined it start again, and may.
@@ -532,7 +534,9 @@ impl Pipeline {
 
     fn slot_need(&self, load: &impl Load, found: &Found, can_stand_in: bool) -> SlotNeed {
         if load.is_nested() || Scope::has_slot(&self.parts.slots) {
-            SlotNeed::Nested
+            let is_counted =
+                load.shares_outer_limit() || Scope::covers_limit(&self.parts.slots, &self.route);
+            if is_counted { SlotNeed::Nested } else { SlotNeed::LayerOnly }
         } else if can_stand_in {
             SlotNeed::Reload
         } else if found.entry.is_some() {

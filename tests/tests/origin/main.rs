@@ -7,6 +7,7 @@ mod following;
 mod heads;
 mod hit_for_pass;
 mod large_bodies;
+mod nested;
 mod ranges;
 mod slots;
 mod soft_timeout;

@@ -7,6 +7,7 @@ use axum::response::IntoResponse;
 use http::{HeaderMap, StatusCode};
 use levee_testkit::Origin;
 use levee_tests::site::FROM_MEMORY;
+use tower_http::compression::CompressionLayer;
 use tower_levee::Cache;
 
 use crate::support::{SECOND, all_done, done, layer, local, settled, start};
@@ -33,7 +34,7 @@ fn server(cache: &Cache, origin: &Origin) -> (Router, Asked) {
         let head = [("content-range", format!("bytes {range}/2000"))];
         (StatusCode::PARTIAL_CONTENT, head, part).into_response()
     };
-    (Router::new().fallback(handler).layer(layer(cache)), asked)
+    (Router::new().fallback(handler).layer(CompressionLayer::new()).layer(layer(cache)), asked)
 }
 
 /// Asks for twenty different ranges at once.
@@ -67,4 +68,18 @@ async fn ranges_of_a_body_too_large_go_as_they_are_within_the_limit() {
     settled(&cache).await;
     assert!(asked.lock().unwrap().iter().all(Option::is_some));
     assert_eq!((origin.calls(), origin.peak(), cache.stats().memory_entries), (40, 3, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_parts_of_a_download_fit_together_with_compression_inside() {
+    let cache = local().build().unwrap();
+    let (app, asked) = server(&cache, &Origin::new());
+    let mut download = Vec::new();
+    for range in ["bytes=0-19", "bytes=20-999", "bytes=1000-1999"] {
+        let headers = [("range", range), ("accept-encoding", "gzip")];
+        download.extend(done(start(&app, "GET", "/", &headers)).await.body);
+        settled(&cache).await;
+    }
+    assert!(download == file().as_bytes(), "{} bytes", download.len());
+    assert_eq!(asked.lock().unwrap().len(), 4);
 }

@@ -37,6 +37,11 @@ pub trait Load: Send + 'static {
         false
     }
 
+    /// Whether the load around it counts towards the same layer limit, so that it need not.
+    fn shares_outer_limit(&self) -> bool {
+        false
+    }
+
     /// Whether the request can be sent to the origin to refresh the entry that answers it.
     fn can_refresh(&self) -> bool {
         true

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::routes::{LayerLimit, Route};
 use super::slots::OriginSlots;
 use crate::model::Key;
 
@@ -19,6 +20,7 @@ struct Enclosing {
     slots: Arc<OriginSlots>,
     key: Key,
     has_slot: bool,
+    limit: Option<Arc<LayerLimit>>,
 }
 
 impl Scope {
@@ -27,9 +29,10 @@ impl Scope {
     }
 
     /// The current loads, and inside them one of `key`.
-    pub fn of_load(slots: &Arc<OriginSlots>, key: &Key, has_slot: bool) -> Self {
+    pub fn of_load(slots: &Arc<OriginSlots>, key: &Key, route: &Route, has_slot: bool) -> Self {
+        let limit = route.limit().filter(|_| has_slot).cloned();
         let mut scope = Self::current();
-        scope.0.push(Enclosing { slots: slots.clone(), key: key.clone(), has_slot });
+        scope.0.push(Enclosing { slots: slots.clone(), key: key.clone(), has_slot, limit });
         scope
     }
 
@@ -42,6 +45,12 @@ impl Scope {
     /// for a slot, because the one that it waits for may be its own.
     pub fn has_slot(slots: &Arc<OriginSlots>) -> bool {
         Self::any(slots, |load| load.has_slot)
+    }
+
+    /// Whether the layer of `route` has no limit, or one that a load around this task counts towards.
+    pub fn covers_limit(slots: &Arc<OriginSlots>, route: &Route) -> bool {
+        let Some(limit) = route.limit() else { return true };
+        Self::any(slots, |load| load.limit.as_ref().is_some_and(|it| Arc::ptr_eq(it, limit)))
     }
 
     /// Whether the current task is inside the load of `key`, and so must not wait for that load.

@@ -25,6 +25,8 @@ pub(crate) struct OriginSlots(Mutex<State>);
 /// What a load asks of the origin limit.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SlotNeed {
+    /// It is part of a load that has a slot, but its own layer has a limit that it must keep.
+    LayerOnly,
     /// Its key is being read, so it comes before the loads that wait.
     Refresh,
     /// Its key has been read before and has expired, so it comes before the keys that are new.
@@ -89,6 +91,10 @@ impl OriginSlots {
             let wait = if need == SlotNeed::Refresh { REFRESH_WAIT } else { origin_wait };
             let is_called = !wait.is_zero() && timeout(wait, turn).await.is_ok();
             is_called.then_some(()).ok_or(Refusal::Overloaded)?;
+            // Its whole queue was let go without slots, so the loads inside it need their own.
+            if route.is_never_stored() {
+                return Ok(Slot(None));
+            }
         }
         let overdue = self.0.lock().take_overdue_in_the_way(route);
         if let Some(overdue) = overdue {
@@ -107,7 +113,7 @@ impl OriginSlots {
             state.overdue.retain(|_, (theirs, _)| theirs.id() != route.id());
             if let Some(lane) = state.lanes.remove(&route.id()) {
                 state.waiting -= lane.waiting.len();
-                state.release(route, lane.running.len());
+                state.release(route, lane.running);
             }
         }
     }
@@ -124,14 +130,18 @@ impl OriginSlots {
 }
 
 impl State {
-    fn admits(&self, route: &Route) -> bool {
+    fn admits(&self, route: &Route, need: SlotNeed) -> bool {
+        let layer_has_room = route.limit().is_none_or(|it| it.free() > 0);
+        if need == SlotNeed::LayerOnly {
+            return layer_has_room;
+        }
         let held = self.lanes.get(&route.id()).map_or(0, |lane| lane.running.len());
         let Some(left) = (self.limit - self.running).checked_sub(1) else { return false };
-        (held == 0 || held < HELD_PER_FREE * left) && route.limit().is_none_or(|it| it.free() > 0)
+        (held == 0 || held < HELD_PER_FREE * left) && layer_has_room
     }
 
     fn has_room_for_reload(&self, route: &Route) -> bool {
-        self.reloads < (self.limit / 2).max(1) && self.admits(route)
+        self.reloads < (self.limit / 2).max(1) && self.admits(route, SlotNeed::Reload)
     }
 
     /// Gives the load's ticket, and what tells it of its turn if it has to wait.
@@ -143,7 +153,7 @@ impl State {
         self.tickets += 1;
         self.reloads += usize::from(need == SlotNeed::Reload);
         // Nobody who waits could be admitted, so a load that can be jumps no queue.
-        let (ticket, is_admitted) = ((need, self.tickets), self.admits(route));
+        let (ticket, is_admitted) = ((need, self.tickets), self.admits(route, need));
         let lane = self.lanes.entry(route.id()).or_insert_with(|| Lane {
             route: route.clone(),
             running: BTreeSet::new(),
@@ -165,7 +175,7 @@ impl State {
         self.waiting -= usize::from(lane.waiting.remove(&ticket).is_some());
         lane.running.insert(ticket);
         lane.route.limit().inspect(|limit| limit.add(1));
-        self.running += 1;
+        self.running += usize::from(ticket.0 != SlotNeed::LayerOnly);
         self.peak = self.peak.max(self.running);
     }
 
@@ -178,19 +188,21 @@ impl State {
             self.lanes.remove(&route.id());
         }
         if had_slot {
-            self.release(route, 1);
+            self.release(route, [ticket]);
         }
         had_slot
     }
 
     /// Hands slots on: to refreshes first, and then to the route that holds the fewest.
-    fn release(&mut self, route: &Route, slots: usize) {
-        self.running -= slots;
-        route.limit().inspect(|limit| limit.remove(slots));
-        while self.waiting > 0 && self.running < self.limit {
+    fn release(&mut self, route: &Route, ended: impl IntoIterator<Item = Ticket>) {
+        for (need, _) in ended {
+            self.running -= usize::from(need != SlotNeed::LayerOnly);
+            route.limit().inspect(|limit| limit.remove(1));
+        }
+        while self.waiting > 0 {
             let candidates = self.lanes.iter().filter_map(|(&id, lane)| {
                 let (&(need, number), _) = lane.waiting.first_key_value()?;
-                self.admits(&lane.route).then_some((need, lane.running.len(), number, id))
+                self.admits(&lane.route, need).then_some((need, lane.running.len(), number, id))
             });
             let Some((need, _, number, id)) = candidates.min() else { return };
             self.start(id, (need, number));

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use axum::extract::MatchedPath;
 use futures_util::FutureExt;
-use http::header::{CONTENT_RANGE, DATE, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE};
+use http::header::{
+    CONTENT_ENCODING, CONTENT_RANGE, DATE, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE,
+};
 use http::response::Parts;
 use http::{Method, Request};
 use http_body::Body;
@@ -33,11 +35,13 @@ pub(super) struct HttpLoad<S, B> {
     /// are copied from `miss` only if it is sent.
     call: Box<(S, Request<B>)>,
     miss: Arc<MissContext>,
+    /// The head of the range that was sent already, if this load fetches the whole after it.
+    part: Option<Box<Parts>>,
 }
 
 impl<S, B> HttpLoad<S, B> {
     pub fn new(inner: S, request: Request<B>, miss: MissContext) -> Self {
-        Self { call: Box::new((inner, request)), miss: Arc::new(miss) }
+        Self { call: Box::new((inner, request)), miss: Arc::new(miss), part: None }
     }
 
     pub fn miss(&self) -> &Arc<MissContext> {
@@ -84,6 +88,11 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
         self.miss.has_outer_slot
     }
 
+    fn shares_outer_limit(&self) -> bool {
+        self.miss.has_outer_slot
+            && OuterLoad::around(&self.call.1).is_some_and(|it| it.covers_limit(&self.miss.config))
+    }
+
     fn can_refresh(&self) -> bool {
         RequestView::from(&*self.miss).can_refresh()
     }
@@ -106,11 +115,11 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
 
 impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
     async fn call_origin(
-        self,
+        mut self,
         context: &LoadContext,
         this_load: &Arc<OuterLoad>,
     ) -> Result<Reply<S::Body>, S::Error> {
-        let miss = self.miss.clone();
+        let (miss, part) = (self.miss.clone(), self.part.take());
         let started = miss.layer.now();
         let serves_others = context.audience != Audience::Alone;
         // A range stays on, since the body may be too large to store, unless nobody awaits it.
@@ -154,6 +163,7 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
             None => {
                 let sent = Sent { is_rewritten, has_range: sends_range };
                 let draft = check_whole(&head, &body, &miss, sent);
+                let draft = draft.and_then(|()| check_coding(&head, part.as_deref()));
                 let draft = draft.and_then(|()| Draft::new(&head, &summary));
                 (head, draft)
             }
@@ -165,7 +175,8 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
                     (head, Err(NotStored { reason: Reason::Partial, verdict }))
                 }
                 (Portion::Part, _) => {
-                    let verdict = without_range.map_or(Verdict::Partial, |it| it.fill(context));
+                    let verdict =
+                        without_range.map_or(Verdict::Partial, |it| it.fill(context, &head));
                     (head, Err(NotStored { reason: Reason::Partial, verdict }))
                 }
             },
@@ -193,11 +204,12 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
         let twin = Box::new((inner.clone(), Request::from_parts(head.clone(), empty)));
         self.call = Box::new((inner, Request::from_parts(head, body)));
         let miss = self.miss.clone();
-        (self, Some(Self { call: twin, miss }))
+        (self, Some(Self { call: twin, miss, part: None }))
     }
 
     /// Goes on to load the whole response, as a refresh would, while the caller reads its range.
-    fn fill(self, context: &LoadContext) -> Verdict {
+    fn fill(mut self, context: &LoadContext, part: &Parts) -> Verdict {
+        self.part = Some(Box::new(part.clone()));
         let (audience, sharing) = (Audience::Refresh, context.sharing.clone());
         let context = LoadContext { audience, previous: None, sharing, ..*context };
         let rest = self.run(context).map(|(_, verdict)| verdict).boxed();
@@ -236,4 +248,16 @@ fn check_whole(
     } else {
         Ok(())
     }
+}
+
+/// Compression skips ranges. Ranges cut from a whole body in another coding would not fit the
+/// `part` that a client has, so the key's ranges go to the origin as those of a large body do.
+fn check_coding(whole: &Parts, part: Option<&Parts>) -> Result<(), NotStored> {
+    let differs =
+        |part: &Parts| part.headers.get(CONTENT_ENCODING) != whole.headers.get(CONTENT_ENCODING);
+    if whole.status.is_success() && part.is_some_and(differs) {
+        let verdict = not_stored(Reason::TooLarge, whole.status, false).verdict;
+        return Err(NotStored { reason: Reason::Partial, verdict });
+    }
+    Ok(())
 }

@@ -136,7 +136,10 @@ impl Pipeline {
         if nested.is_some()
             && let Some(outer) = OuterLoad::around(&request)
         {
-            if nesting::can_defer(&self.config) && outer.covers(this.front.context(), &key, flags) {
+            if nesting::can_defer(&self.config)
+                && outer.covers_limit(config)
+                && outer.covers(this.front.context(), &key, flags)
+            {
                 return this.defer_to(outer.clone(), inner.clone(), request, grpc_policy);
             }
             outer.veto();

@@ -94,6 +94,12 @@ impl OuterLoad {
         self.has_slot && self.miss.layer.same_cache(layer)
     }
 
+    /// Whether an inner layer with this `config` has no `max_loads` but the outer layer's.
+    pub fn covers_limit(&self, config: &Config) -> bool {
+        let address = |config: &Config| config.max_loads.as_ref().map(Arc::as_ptr);
+        config.max_loads.is_none() || address(config) == address(&self.miss.config)
+    }
+
     /// Of several inner layers the innermost reports first, and its values win.
     pub fn report_policy(&self, policy: &CachePolicy) {
         let mut report = self.report();
