@@ -6,9 +6,9 @@ use tokio::time::sleep;
 
 use super::fleet::Fleet;
 use super::instance::MEMORY_CAPACITY;
-use super::plan::LONGEST_TTL;
+use super::plan::{LONGEST_TTL, REDIS_TIMEOUT};
 use super::record::Run;
-use crate::checks::{Load, Rule};
+use crate::checks::{Load, Read, Rule};
 
 /// The tasks that a cache may keep while it has nothing to do.
 const IDLE_TASKS: usize = 3;
@@ -29,9 +29,11 @@ const EXPIRY_SLACK: Duration = Duration::from_secs(15);
 pub(super) fn check_busy(fleet: &Fleet) {
     let (run, plan) = (fleet.run(), &fleet.run().plan);
     if let Some(instance) = fleet.any_instance() {
-        let stores = 2 * recent_loads(run, instance.id());
-        let most =
-            IDLE_TASKS + TASKS_PER_ENTRY * plan.entries() + instance.callers().tasks() + stores;
+        let left_behind = 2 * recent_loads(run, instance.id()) + unshared_reads(run, instance.id());
+        let most = IDLE_TASKS
+            + TASKS_PER_ENTRY * plan.entries()
+            + instance.callers().tasks()
+            + left_behind;
         at_most(run, "tasks", instance.engine().tasks(), most);
         // A tag can be in the batch that is being sent, and in the next one. An entry that is
         // replaced early is announced by a tag of its own.
@@ -51,6 +53,15 @@ fn recent_loads(run: &Run, instance: usize) -> usize {
         load.instance == instance && history.calm_from(load.ended + LONGEST_STORE) > now
     };
     history.loads.values().filter(is_recent).count()
+}
+
+/// Requests on an instance that is not confirmed each read Redis for themselves, and each may then
+/// start a refresh, which lasts for one more read.
+fn unshared_reads(run: &Run, instance: usize) -> usize {
+    let (now, history) = (run.now(), run.history());
+    let recent = history.reads.iter().rev().take_while(|read| read.ended + 2 * REDIS_TIMEOUT > now);
+    let is_unconfirmed = |read: &&Read| history.calm_from(read.began) > read.began;
+    recent.filter(|read| read.instance == Some(instance)).filter(is_unconfirmed).count()
 }
 
 /// With no traffic and no fault, a cache keeps nothing but its entries and its connection.

@@ -136,6 +136,7 @@ mod tests {
             stale_while_revalidate: secs(1),
             stale_if_error: secs(2),
             revalidation: secs(3),
+            soft_timeout: None,
         };
         let tags = [Tag::NAMESPACE, Tag([1; 16])].into();
         let meta = EntryMeta {
@@ -168,6 +169,16 @@ mod tests {
         assert_eq!(bytes, released);
         assert_eq!(decode(&KEY, &bytes), Some(record));
         assert_eq!(Stamp::of_value(&bytes), Stamp::of_id(9));
+    }
+
+    #[test]
+    fn a_soft_timeout_is_read_back_beside_the_load_time() {
+        for millis in [0, 200, 3_600_000] {
+            let (mut record, _) = sample();
+            record.meta.lifetime.soft_timeout = Some(Duration::from_millis(millis));
+            let bytes = encode(&KEY, &record.meta, &record.tokens, 2, |out| out.put_slice(b"hi"));
+            assert_eq!(decode(&KEY, &bytes), Some(record));
+        }
     }
 
     #[test]
