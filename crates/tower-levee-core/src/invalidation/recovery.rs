@@ -113,14 +113,13 @@ pub(super) async fn recover(
         // Without the namespace's token, no entry is valid anyway.
         _ if (is_replaced || is_hidden) && !session.has_token(Tag::NAMESPACE).await? => {}
         None => purges.clear_for_lost_writes(),
-        Some(lost) => {
-            purges.repeat(lost.concat());
-            // These may have gone to a primary that had been replaced, which no witness has heard.
-            let until = last_connected.filter(|_| may_have_changed);
-            let own = until.map(|until| bus.journal().own_tags(until, is_kept));
-            purges.repeat(own.unwrap_or_default());
-        }
+        Some(lost) => purges.repeat(lost.concat()),
     }
+    // Our own purges may have gone to a primary that had been replaced, where no other instance
+    // heard them. Even on an empty server, copies and loads in flight must learn of those.
+    let until = last_connected.filter(|_| may_have_changed);
+    let own = until.map(|until| bus.journal().own_tags(until, is_kept));
+    purges.repeat(own.unwrap_or_default());
 
     // A new server that has evicted keys may have had purges of which it keeps no trace.
     let has_whole_history = async || {
