@@ -27,10 +27,10 @@ const CONDITIONAL_RULES: [Rule; 19] = [
 ];
 
 #[test]
-fn six_hundred_seeds_break_no_rule_and_try_them_all() {
-    let summary = simulate_many(0..600, 2);
+fn a_thousand_seeds_break_no_rule_and_try_them_all() {
+    let summary = simulate_many(0..1000, 2);
     assert!(summary.failure.is_none(), "{summary}");
-    assert_eq!(summary.seeds, 600);
+    assert_eq!(summary.seeds, 1000);
     for (event, times) in summary.events.iter() {
         assert!(times > 0, "no seed had any {event}\n{summary}");
     }
