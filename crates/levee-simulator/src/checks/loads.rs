@@ -325,6 +325,7 @@ impl<'a> Judge<'a> {
                 && let Some(load) = history.loads.get(load)
                 && matches!(load.product, Product::Cacheable)
                 && !is_overdue(load, load.ended)
+                && !self.may_have_lost_lease(load)
             {
                 let life = load.ttl.mul_f64(0.9).saturating_sub(LONGEST_PAUSE / 2);
                 // Another instance that replaces the entry early has every copy dropped.
@@ -336,6 +337,17 @@ impl<'a> Judge<'a> {
                 held.insert(copy, (read.ended.max(load.ended + INSTANT), until));
             }
         }
+    }
+
+    /// A load that has lost its lease cannot tell whether a newer one came between, so its instance
+    /// does not keep the entry. A lease lasts for a second past a renewal that fails.
+    fn may_have_lost_lease(&self, load: &Load) -> bool {
+        load.ended - load.began > ms(1000)
+            && self.history.troubles.iter().any(|trouble| {
+                trouble.hits(load.instance)
+                    && trouble.began < load.ended
+                    && trouble.mended > load.began
+            })
     }
 
     /// Whether `load` made an entry for the fleet, with nothing in the way `until` then.
