@@ -16,7 +16,7 @@ use super::layer::{GrpcCacheLayer, Methods};
 use super::protocol::{Grpc, is_grpc, is_one_message, timeout};
 use crate::http::body::read_request;
 use crate::http::future::forward;
-use crate::http::pipeline::Pipeline;
+use crate::http::pipeline::{Pipeline, Read};
 use crate::http::protocol::Protocol;
 use crate::http::response::Marker;
 use crate::http::{CacheBody, Reason, ResponseFuture};
@@ -83,7 +83,9 @@ where
             let (body, message) = read_request(body, &head.headers, limit).await;
             let request = Request::from_parts(head, TonicBody::new(body));
             let response = match message.filter(|message| is_one_message(message)) {
-                Some(message) => pipeline.read(&inner, request, Some(&message), Some(&policy)),
+                Some(message) => {
+                    pipeline.read(&inner, request, Read::Post(&message, Some(&policy)))
+                }
                 None => pipeline.bypass(inner, request, Reason::RequestBody),
             };
             response.await

@@ -40,6 +40,17 @@ pub(crate) struct Pipeline {
     unknown_extensions: Arc<UnknownTypes>,
 }
 
+/// Which entry a request is to be answered from.
+#[derive(Clone, Copy)]
+pub(crate) enum Read<'a> {
+    /// That of a GET, which also answers a HEAD.
+    Get,
+    /// One that answers only HEADs.
+    HeadOnly,
+    /// That of a POST with this body. A gRPC call also brings the policy of its method.
+    Post(&'a [u8], Option<&'a Arc<CachePolicy>>),
+}
+
 /// What has been worked out about a request that may use the cache.
 struct Lookup<'a> {
     key: &'a [u8],
@@ -70,7 +81,7 @@ impl Pipeline {
     ) -> FutureOf<S, B> {
         match *request.method() {
             Method::GET | Method::HEAD if body::says_it_is_empty(request.body()) => {
-                self.read(inner, request, None, None)
+                self.read(inner, request, Read::Get)
             }
             Method::GET | Method::HEAD => self.read_if_empty(inner.clone(), request),
             ref method if method.is_safe() || method == Method::CONNECT => {
@@ -90,23 +101,25 @@ impl Pipeline {
         let this = self.clone();
         ResponseFuture::boxed(async move {
             let response = match body::probe(request).await {
-                (request, true) => this.read(&inner, request, None, None),
+                (request, true) => this.read(&inner, request, Read::Get),
                 (request, false) => this.bypass(inner, request, Reason::RequestBody),
             };
             response.await
         })
     }
 
-    /// Answers a GET, a HEAD, or a POST that is cached by its `body`. A gRPC call is such a POST,
-    /// and brings the policy of its method.
+    /// Answers a GET, a HEAD, or a POST that is cached by its body.
     #[inline(always)]
     pub fn read<S: InnerService<B>, B: Send + 'static>(
         self: &Arc<Self>,
         inner: &S,
         mut request: Request<B>,
-        body: Option<&[u8]>,
-        grpc_policy: Option<&Arc<CachePolicy>>,
+        kind: Read<'_>,
     ) -> FutureOf<S, B> {
+        let (body, grpc_policy) = match kind {
+            Read::Post(body, grpc_policy) => (Some(body), grpc_policy),
+            Read::Get | Read::HeadOnly => (None, None),
+        };
         let nested = OuterLoad::around(&request).map(|outer| self.nested_in(outer));
         let this = nested.as_ref().unwrap_or(self);
         let config = &*this.config;
@@ -146,19 +159,10 @@ impl Pipeline {
             outer.nest_key(&mut key, &mut flags);
         }
 
-        this.answer(inner, request, &mut key, flags, grpc_policy)
-    }
-
-    /// Answers from memory, or else asks the engine.
-    #[inline(always)]
-    fn answer<S: InnerService<B>, B: Send + 'static>(
-        self: &Arc<Self>,
-        inner: &S,
-        request: Request<B>,
-        key: &mut KeyBuf,
-        flags: RequestFlags,
-        grpc_policy: Option<&Arc<CachePolicy>>,
-    ) -> FutureOf<S, B> {
+        if matches!(kind, Read::HeadOnly) {
+            key.mark(HEAD_ONLY);
+            flags.is_head_only = true;
+        }
         let url_key_len = key.as_bytes().len();
         let view = RequestView {
             method: request.method(),
@@ -167,12 +171,12 @@ impl Pipeline {
             flags,
         };
         let mut refresh_claim = None;
-        let hit = self.look_in_memory(key, &view, &mut refresh_claim);
+        let hit = this.look_in_memory(&mut key, &view, &mut refresh_claim);
 
         let lookup = Lookup { key: &key.as_bytes()[..url_key_len], flags, grpc_policy };
-        let Some(response) = hit else { return self.miss(inner, request, lookup) };
+        let Some(response) = hit else { return this.miss(inner, request, lookup) };
         if let Some(claim) = refresh_claim {
-            self.front.refresh(claim, self.new_load(inner.clone(), request, lookup));
+            this.front.refresh(claim, this.new_load(inner.clone(), request, lookup));
         }
         ResponseFuture::hit(response.map(CacheBody::full))
     }
@@ -227,10 +231,7 @@ impl Pipeline {
         let is_routed_head =
             request.method() == Method::HEAD && request.extensions().get::<MatchedPath>().is_some();
         if is_routed_head && !lookup.flags.is_head_only {
-            let mut key = KeyBuf::from(lookup.key);
-            key.mark(HEAD_ONLY);
-            let flags = RequestFlags { is_head_only: true, ..lookup.flags };
-            return self.answer(inner, request, &mut key, flags, lookup.grpc_policy);
+            return self.read(inner, request, Read::HeadOnly);
         }
         ResponseFuture::boxed(self.clone().fetch(self.new_load(inner.clone(), request, lookup)))
     }

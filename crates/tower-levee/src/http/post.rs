@@ -12,6 +12,7 @@ use tower::Service;
 use tower_layer::Layer;
 
 use super::body::read_request;
+use super::pipeline::Read;
 use super::request::write::mark_as_read;
 use super::{CacheBody, HttpCacheLayer, ResponseFuture};
 
@@ -92,7 +93,7 @@ where
             let response = match bytes {
                 Some(bytes) if (layer.is_read)(&head, &bytes) => {
                     mark_as_read(&mut head);
-                    pipeline.read(&inner, Request::from_parts(head, body), Some(&bytes), None)
+                    pipeline.read(&inner, Request::from_parts(head, body), Read::Post(&bytes, None))
                 }
                 _ => pipeline.call(&inner, Request::from_parts(head, body)),
             };
