@@ -191,6 +191,7 @@ impl<'a> Judge<'a> {
     /// Whether `load` may have gone without the lease, as those do whose wait for it gave no entry.
     fn may_lack_lease(&self, load: &Load) -> bool {
         self.may_be_alone(load)
+            || self.part_before(load).is_some_and(|part| self.may_lack_lease(part))
             || self.loads_of(load.key, load.caller).any(|earlier| {
                 let failed = match earlier.product {
                     _ if is_overdue(earlier, earlier.ended) => {
