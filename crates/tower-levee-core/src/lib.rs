@@ -23,6 +23,7 @@ pub mod simulation;
 mod telemetry;
 
 pub use self::api::*;
+pub use self::load::in_current_load;
 pub use self::model::{MAX_TAG_LEN, MAX_TAGS};
 #[cfg(feature = "tls")]
 pub use self::remote::redis::RedisTls;

@@ -74,8 +74,8 @@ pub use tower_levee_core::RedisTls;
 pub use tower_levee_core::Settings;
 pub use tower_levee_core::{
     BoxError, BuildError, Cache, CacheBuilder, CachePolicy, Cached, Clock, Codec, Connection,
-    Health, InvalidateError, LayerStats, LoadError, MAX_TAG_LEN, MAX_TAGS, Member, MessagePack,
-    SetError, Stats, TypedCache, fred,
+    Health, InvalidateError, LayerStats, LoadError, MAX_BATCH, MAX_TAG_LEN, MAX_TAGS, Member,
+    MessagePack, SetError, Stats, TypedCache, fred, in_current_load,
 };
 
 #[cfg(feature = "grpc")]

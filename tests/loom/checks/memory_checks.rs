@@ -23,7 +23,7 @@ fn memory_with(entry: &Arc<Entry>) -> Arc<Memory> {
 
 /// The id of the entry that this thread is served. The visit also puts it in the thread's index.
 fn served(memory: &Memory) -> Option<u64> {
-    memory.visit(key().as_bytes(), |entry, _| Some(entry.meta().id))
+    memory.visit(key().as_bytes(), |entry, _, _| Some(entry.meta().id))
 }
 
 /// The id of the entry in moka.

@@ -1,9 +1,14 @@
 //! As much of moka's cache as the memory tier uses. Each call is one atomic step.
 
-use std::borrow::Borrow;
 use std::marker::PhantomData;
 
 use crate::Mutex;
+
+/// What can stand for a key in a lookup.
+pub trait Equivalent<K> {
+    /// Whether this stands for `key`.
+    fn equivalent(&self, key: &K) -> bool;
+}
 
 /// A cache that evicts only in [`run_pending_tasks`](Self::run_pending_tasks).
 #[derive(Debug)]
@@ -63,12 +68,9 @@ impl<K, V> Cache<K, V> {
 
 impl<K: Eq, V: Clone, S> Cache<K, V, S> {
     /// The value under `key`, which becomes the most recently used.
-    pub fn get<Q: Eq + ?Sized>(&self, key: &Q) -> Option<V>
-    where
-        K: Borrow<Q>,
-    {
+    pub fn get(&self, key: &impl Equivalent<K>) -> Option<V> {
         let mut entries = self.entries.lock();
-        let at = entries.iter().position(|(other, _)| other.borrow() == key)?;
+        let at = entries.iter().position(|(other, _)| key.equivalent(other))?;
         entries[at..].rotate_left(1);
         entries.last().map(|(_, value)| value.clone())
     }
@@ -81,11 +83,8 @@ impl<K: Eq, V: Clone, S> Cache<K, V, S> {
     }
 
     /// Removes whatever is under `key`.
-    pub fn invalidate<Q: Eq + ?Sized>(&self, key: &Q)
-    where
-        K: Borrow<Q>,
-    {
-        self.entries.lock().retain(|(other, _)| other.borrow() != key);
+    pub fn invalidate(&self, key: &impl Equivalent<K>) {
+        self.entries.lock().retain(|(other, _)| !key.equivalent(other));
     }
 
     /// Evicts until the entries fit.

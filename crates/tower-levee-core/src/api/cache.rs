@@ -1,6 +1,8 @@
 //! The handle that a program holds.
 
-use std::fmt;
+use std::collections::HashMap;
+use std::fmt::{self, Display};
+use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::target::Target;
-use super::typed::{self, Lookup, ValueName};
+use super::typed::{self, Caller, Loader, Lookup, ValueName};
 use super::{CacheBuilder, CachePolicy, Cached, InvalidateError, LoadError, SetError, TypedCache};
 use crate::instance::{self, Instance, Parts};
 use crate::model::{PurgeKind, Tag};
@@ -144,14 +146,109 @@ impl Cache {
         self.look_up(key.as_ref(), || (policy, load)).await
     }
 
-    #[inline]
-    fn look_up<T, E, P, F, Fut>(&self, key: &str, work: impl FnOnce() -> (P, F)) -> Lookup<T, E>
+    /// Like [`get_or_load`](Self::get_or_load), for a `load` that borrows. It runs in the caller's task.
+    ///
+    /// If the caller is cancelled, so is the load, and one of its waiters takes over. A refresh cannot
+    /// run in the background: the one caller that starts it waits for it, while the others hit.
+    ///
+    /// ```
+    /// # use tower_levee_core::Cache;
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use std::{io, time::Duration};
+    ///
+    /// let (cache, minute) = (Cache::builder("shop").build()?, Duration::from_secs(60));
+    /// let prices = vec![450, 300];
+    /// let total = async || io::Result::Ok(prices.iter().sum::<u32>());
+    /// assert_eq!(*cache.get_or_load_inline("total", minute, total).await?, 750);
+    /// # Ok(()) }
+    /// ```
+    pub async fn get_or_load_inline<T, E, Fut>(
+        &self,
+        key: impl AsRef<str>,
+        policy: impl Into<CachePolicy>,
+        load: impl FnOnce() -> Fut,
+    ) -> Result<Cached<T>, LoadError<E>>
     where
         T: Serialize + DeserializeOwned + Send + Sync + 'static,
         E: Send + Sync + 'static,
+        Fut: Future<Output = Result<T, E>>,
+    {
+        let mut caller = Caller::new();
+        let lookup = self.look_up(key.as_ref(), || (typed::fixed(policy.into()), caller.loader()));
+        caller.wait(lookup, load).await
+    }
+
+    /// The values under several keys. `load` gets those that neither tier has and that nobody else in
+    /// the fleet is loading, in one call that takes one origin slot.
+    ///
+    /// Each key has an entry of its own under its text, the same as [`get_or_load`](Self::get_or_load)
+    /// would use. A key that `load` leaves out is absent from the result, and
+    /// [`absent_ttl`](CachePolicy::absent_ttl()) remembers that. A clone of `load` is called for keys
+    /// that are due for refresh, for those that another's load has failed to bring, and for each
+    /// further [`MAX_BATCH`](crate::MAX_BATCH) keys.
+    ///
+    /// ```
+    /// # use tower_levee_core::Cache;
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use std::{io, time::Duration};
+    ///
+    /// let (cache, minute) = (Cache::builder("shop").build()?, Duration::from_secs(60));
+    /// let names = async |ids: Vec<u32>| io::Result::Ok(ids.into_iter().map(|id| (id, format!("tea {id}"))));
+    /// let found = cache.get_or_load_many([7, 9], minute, names).await?;
+    /// assert_eq!(*found[&9], "tea 9");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`get_or_load`](Self::get_or_load), if that holds for any key. The others are stored.
+    pub fn get_or_load_many<K, T, E, I, F, Fut>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+        policy: impl Into<CachePolicy>,
+        load: F,
+    ) -> impl Future<Output = Result<HashMap<K, Cached<T>>, LoadError<E>>>
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+        K: Display + Hash + Eq + Clone + Send + 'static,
+        E: Send + Sync + 'static,
+        I: IntoIterator<Item = (K, T)>,
+        F: FnOnce(Vec<K>) -> Fut + Clone + Send + 'static,
+        Fut: Future<Output = Result<I, E>> + Send,
+    {
+        let policy = policy.into();
+        self.get_or_load_many_with(keys, move |_, _| policy.clone(), load)
+    }
+
+    /// Like [`get_or_load_many`](Self::get_or_load_many), with a policy that is decided from each key
+    /// and its value, which is `None` if the key is absent.
+    pub fn get_or_load_many_with<K, T, E, I, P, F, Fut>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+        policy: P,
+        load: F,
+    ) -> impl Future<Output = Result<HashMap<K, Cached<T>>, LoadError<E>>>
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+        K: Display + Hash + Eq + Clone + Send + 'static,
+        E: Send + Sync + 'static,
+        I: IntoIterator<Item = (K, T)>,
+        P: Fn(&K, Option<&T>) -> CachePolicy + Send + Sync + 'static,
+        F: FnOnce(Vec<K>) -> Fut + Clone + Send + 'static,
+        Fut: Future<Output = Result<I, E>> + Send,
+    {
+        let keys = Vec::from_iter(keys);
+        async move { self.values().get_or_load_many_with(keys, policy, load).await }
+    }
+
+    #[inline]
+    fn look_up<T, P, F>(&self, key: &str, work: impl FnOnce() -> (P, F)) -> Lookup<T, F::Error>
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
         P: FnOnce(&T) -> CachePolicy + Send + 'static,
-        F: FnOnce() -> Fut + Send + 'static,
-        Fut: Future<Output = Result<T, E>> + Send,
+        F: Loader<T>,
     {
         // A hit builds no `TypedCache`, which would allocate.
         let meter = self.parts().values_meter.get_or_init(|| typed::meter(self, VALUES));

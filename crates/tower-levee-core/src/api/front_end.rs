@@ -10,15 +10,15 @@ use tracing::Instrument;
 pub use super::typed::Lookup;
 use super::{Cache, InvalidateError};
 use crate::config::Config;
+use crate::load::BodyBudget;
 pub use crate::load::{
-    Answer, Audience, Decode, Encode, FetchMode, Fill, Hit, LayerLimit, Load, LoadContext, Refusal,
-    Room, RouteName, Sharing, Uncacheable, Unfinished, Verdict,
+    Answer, Audience, Decode, Encode, FetchMode, Fill, Flaw, Hit, LayerLimit, Load, LoadContext,
+    Refusal, Room, RouteName, Scope, Uncacheable, Unfinished, Verdict,
 };
-use crate::load::{BodyBudget, Scope};
-pub use crate::memory::{MemoryEntry, RefreshClaim};
+pub use crate::memory::{MemoryEntry, Receipt, RefreshClaim};
 pub use crate::model::{AnyValue, Key, KeyBuf, Lifetime, Source, Tag};
 use crate::model::{PurgeKind, jittered};
-use crate::pipeline::{Pipeline, visit_memory};
+use crate::pipeline::{Pipeline, Tiers, fetch_many, refresh_many, visit_memory};
 pub use crate::runtime::Time;
 use crate::runtime::{Tasks, ToEnd};
 use crate::telemetry::Meter;
@@ -64,15 +64,50 @@ impl FrontEnd {
 
     /// Starts the background work that a memory hit has claimed.
     pub fn refresh<L: Load>(&self, claim: RefreshClaim, load: L) {
-        self.pipeline(claim.entry().key().clone(), load.route()).refresh(claim, load);
+        let tiers = self.tiers(claim.entry().key().clone(), load.route()).for_load::<L>();
+        Pipeline::new(tiers).refresh(claim, load);
+    }
+
+    /// The background work that a hit of a batch must start, if one is due.
+    pub(crate) fn claim(&self, hit: &Hit) -> Option<RefreshClaim> {
+        hit.claim(self.cache.parts().link.trust(), &self.context.config)
+    }
+
+    /// Like [`refresh`](Self::refresh), for a batch. `load` gives the load of the claim at an index.
+    pub(crate) fn refresh_many<L: Load>(
+        &self,
+        claims: Vec<RefreshClaim>,
+        route: RouteName<'_>,
+        load: impl Fn(usize) -> L,
+    ) {
+        let keys = self.tiers_of_many::<L>(claims.iter().map(|it| it.entry().key().clone()), route);
+        refresh_many(keys.into_iter().zip(claims).collect(), load);
     }
 
     /// Answers a request from either tier, from another request's load, or from its own.
     pub async fn fetch<L: Load>(&self, key: Key, load: L, mode: FetchMode) -> Answer<L> {
         self.cache.instance().start();
-        let answer = self.pipeline(key, load.route()).fetch(load, mode).await;
-        answer.event().inspect(|&event| self.context.meter.count(event));
+        let tiers = self.tiers(key, load.route()).for_load::<L>();
+        let answer = Pipeline::new(tiers).fetch(load, mode).await;
+        self.count(&answer);
         answer
+    }
+
+    /// The same for the keys of a batch, in their order. No refresh is started.
+    pub(crate) async fn fetch_many<L: Load>(
+        &self,
+        keys: Vec<Key>,
+        route: RouteName<'_>,
+        load: impl Fn(usize) -> L,
+    ) -> Vec<Answer<L>> {
+        self.cache.instance().start();
+        let answers = fetch_many(self.tiers_of_many::<L>(keys, route), load).await;
+        answers.iter().for_each(|answer| self.count(answer));
+        answers
+    }
+
+    fn count<L: Load>(&self, answer: &Answer<L>) {
+        answer.event().inspect(|&event| self.context.meter.count(event));
     }
 
     /// Answers from either tier if that has a value which `accepts` allows, and never loads.
@@ -83,7 +118,7 @@ impl FrontEnd {
         accepts: impl FnOnce(&AnyValue) -> bool,
     ) -> Option<Hit> {
         self.cache.instance().start();
-        let hit = self.pipeline(key, route).get().await.filter(|hit| accepts(hit.value()))?;
+        let hit = Pipeline::new(self.tiers(key, route)).get(|hit| accepts(hit.value())).await?;
         self.context.meter.count(hit.event());
         Some(hit)
     }
@@ -104,14 +139,43 @@ impl FrontEnd {
         ToEnd::new(write, self.cache.parts().tasks.clone(), self.context.config.load_timeout)
     }
 
-    pub(crate) fn pipeline(&self, key: Key, route: RouteName<'_>) -> Pipeline {
-        let key = match &self.context.config.release {
+    pub(crate) fn tiers(&self, key: Key, route: RouteName<'_>) -> Tiers {
+        let (parts, meter) = (self.cache.parts(), self.context.meter.clone());
+        let route = parts.routes.get(meter.name(), route);
+        Tiers::new(parts.clone(), self.in_release(key), route, self.decode.clone(), meter)
+    }
+
+    fn tiers_of_many<L: Load>(
+        &self,
+        keys: impl IntoIterator<Item = Key>,
+        route: RouteName<'_>,
+    ) -> Vec<Tiers> {
+        let mut keys = keys.into_iter();
+        let Some(first) = keys.next().map(|key| self.tiers(key, route).for_load::<L>()) else {
+            return Vec::new();
+        };
+        let others = keys.map(|key| first.with_key(self.in_release(key)));
+        [first.clone()].into_iter().chain(others).collect()
+    }
+
+    fn in_release(&self, key: Key) -> Key {
+        match &self.context.config.release {
             Some(release) => key.in_release(release),
             None => key,
-        };
-        let meter = self.context.meter.clone();
-        let route = self.cache.parts().routes.get(meter.name(), route);
-        Pipeline::new(self.cache.parts().clone(), key, route, self.decode.clone(), meter)
+        }
+    }
+}
+
+/// One draw of the jitter. Entries that share it expire together.
+#[derive(Clone, Copy)]
+pub(crate) struct Jitter {
+    most: f64,
+    draw: f64,
+}
+
+impl Jitter {
+    pub fn shorten(self, ttl: Duration) -> Duration {
+        jittered(ttl, self.most, self.draw)
     }
 }
 
@@ -153,7 +217,15 @@ impl LayerContext {
 
     /// A configured TTL, less its jitter.
     pub fn jittered(&self, ttl: Duration) -> Duration {
-        jittered(ttl, self.config.jitter, self.config.random.draw())
+        self.jitter().shorten(ttl)
+    }
+
+    pub(crate) fn jitter(&self) -> Jitter {
+        Jitter { most: self.config.jitter, draw: self.config.random.draw() }
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
     }
 
     /// The monotonic time, for measuring how long something takes.

@@ -16,4 +16,6 @@ pub use self::error::{BuildError, InvalidateError};
 pub use self::policy::CachePolicy;
 #[cfg(feature = "settings")]
 pub use self::settings::Settings;
-pub use self::typed::{BoxError, Cached, Codec, LoadError, MessagePack, SetError, TypedCache};
+pub use self::typed::{
+    BoxError, Cached, Codec, LoadError, MAX_BATCH, MessagePack, SetError, TypedCache,
+};

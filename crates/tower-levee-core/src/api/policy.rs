@@ -29,6 +29,8 @@ pub struct CachePolicy {
     pub stale_if_error: Option<Duration>,
     /// See [`soft_timeout`](Self::soft_timeout()).
     pub soft_timeout: Option<Duration>,
+    /// See [`absent_ttl`](Self::absent_ttl()).
+    pub absent_ttl: Option<Duration>,
     /// See [`tag`](Self::tag()).
     pub tags: Vec<String>,
     /// See [`no_store`](Self::no_store()).
@@ -67,6 +69,13 @@ impl CachePolicy {
         self
     }
 
+    /// How long a key that the loader of [`get_or_load_many`](crate::Cache::get_or_load_many) leaves
+    /// out is remembered as absent. Without this, each batch asks for it again.
+    pub fn absent_ttl(mut self, ttl: Duration) -> Self {
+        self.absent_ttl = Some(ttl);
+        self
+    }
+
     /// Lets [`Cache::invalidate_tag`](crate::Cache::invalidate_tag) purge the entry.
     pub fn tag(self, tag: impl Into<String>) -> Self {
         self.tags([tag])
@@ -90,6 +99,7 @@ impl CachePolicy {
         self.stale_while_revalidate = self.stale_while_revalidate.or(other.stale_while_revalidate);
         self.stale_if_error = self.stale_if_error.or(other.stale_if_error);
         self.soft_timeout = self.soft_timeout.or(other.soft_timeout);
+        self.absent_ttl = self.absent_ttl.or(other.absent_ttl);
         self.no_store |= other.no_store;
         self.tags(&other.tags)
     }

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio_util::sync::CancellationToken;
 
-use super::{Room, RouteName};
+use super::{BatchCall, Room, RouteName};
 use crate::config::Config;
 use crate::memory::RefreshClaim;
 use crate::model::{AnyValue, Entry, Freshness, Lifetime, Source, Tag, Trust};
@@ -31,15 +30,14 @@ pub trait Load: Send + 'static {
         false
     }
 
-    /// Whether the request is part of a load that has an origin slot. The engine sees that by
-    /// itself unless the request has changed tasks since.
-    fn is_nested(&self) -> bool {
+    /// Whether an entry with this value counts as none, so that the request loads in its place.
+    fn is_miss(_: &AnyValue) -> bool {
         false
     }
 
-    /// Whether the load around it counts towards the same layer limit, so that it need not.
-    fn shares_outer_limit(&self) -> bool {
-        false
+    /// Whether the load can go on once its request has an answer.
+    fn outlives_caller(&self) -> bool {
+        true
     }
 
     /// Whether the request can be sent to the origin to refresh the entry that answers it.
@@ -52,13 +50,8 @@ pub trait Load: Send + 'static {
 }
 
 /// Calls the origin as if there were no cache.
-pub(crate) async fn run_uncached<L: Load>(load: L) -> L::Reply {
-    let context = LoadContext {
-        audience: Audience::Alone,
-        previous: None,
-        has_slot: true,
-        sharing: Sharing::default(),
-    };
+pub(crate) async fn run_uncached<L: Load>(load: L, call: Option<Arc<BatchCall>>) -> L::Reply {
+    let context = LoadContext { audience: Audience::Alone, previous: None, call };
     Box::pin(load.run(context)).await.0
 }
 
@@ -88,33 +81,16 @@ pub struct LoadContext {
     pub audience: Audience,
     /// The entry that it would replace, if the request accepts that.
     pub previous: Option<Hit>,
-    /// Whether it, or a load around it, has an origin slot.
-    pub has_slot: bool,
-    /// Lets the load say, before it ends, that its reply will be for its own request alone.
-    pub sharing: Sharing,
-}
-
-/// Whether the requests that wait for a load can still hope to share its reply.
-#[derive(Clone, Default)]
-pub struct Sharing(CancellationToken);
-
-impl Sharing {
-    /// Sends the waiters off to load for themselves.
-    pub fn rule_out(&self) {
-        self.0.cancel();
-    }
-
-    pub(crate) async fn ruled_out(&self) {
-        self.0.cancelled().await;
-    }
+    /// If its key is part of a batch, the call that it shares with the others.
+    pub call: Option<Arc<BatchCall>>,
 }
 
 /// How a load ended.
 pub enum Verdict {
     /// Waiters get the value, and it is stored.
     Store(Box<Fill>),
-    /// Waiters get the value, but it is too large to store.
-    TooLarge(Box<Fill>),
+    /// Waiters get the value, but it is not stored, and the old entry goes.
+    Unstored(Box<Fill>),
     /// Nobody else may have the reply, and the old entry goes. The tags are those that it named.
     Uncacheable(Uncacheable, Vec<Tag>),
     /// The caller has its reply, but the load goes on.
@@ -123,6 +99,8 @@ pub enum Verdict {
     Partial,
     /// The origin failed. Waiters get this, if anything. The old entry stays.
     Failed(Option<AnyValue>),
+    /// It was called off, and says nothing about the origin. One of the waiters takes over.
+    Abandoned,
 }
 
 /// Why a reply cannot be an entry.
@@ -157,8 +135,8 @@ pub struct Fill {
     pub value: AnyValue,
     /// Its size in bytes.
     pub size: usize,
-    /// Called only if the value goes to Redis.
-    pub encode: Encode,
+    /// Called only if the value goes to Redis. `None` keeps it on this instance.
+    pub encode: Option<Encode>,
     /// How long it lives, from now.
     pub lifetime: Lifetime,
     /// From [`Tag::collect`].
@@ -210,8 +188,14 @@ impl Hit {
         self.entry.meta().lifetime
     }
 
+    pub(crate) fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    /// An entry that has only just been loaded is never refreshed.
     pub(crate) fn claim(&self, trust: Trust, config: &Config) -> Option<RefreshClaim> {
-        RefreshClaim::of(&self.entry, self.now, trust, config)
+        let may_claim = !matches!(self.source, Source::Flight | Source::IfError);
+        may_claim.then(|| RefreshClaim::of(&self.entry, self.now, trust, config))?
     }
 
     /// What its request is counted as.

@@ -51,13 +51,15 @@ impl Leases {
     }
 
     /// Takes the lease of `key`, or else waits a while for its holder. `is_polling` says that the
-    /// last attempt found a holder, of whose end nothing has been heard.
+    /// last attempt found a holder, of whose end nothing has been heard. `before_waiting` is called
+    /// if this one finds a holder.
     pub async fn attempt(
         &self,
         session: &Session,
         key: KeyName,
         seen: Stamp,
         is_polling: bool,
+        before_waiting: impl FnOnce(),
     ) -> Result<LeaseAttempt, Fault> {
         // Listen first, because the holder can finish right after Redis has refused us.
         let waiter = session.wait_for_lease(key);
@@ -76,6 +78,7 @@ impl Leases {
             }
             Grant::EntryChanged => LeaseAttempt::EntryChanged,
             Grant::HeldElsewhere => {
+                before_waiting();
                 let patience = jittered(POLL, 0.5, self.config.random.draw());
                 LeaseAttempt::Waited(timeout(patience, waiter).await.ok().and_then(Result::ok))
             }

@@ -1,14 +1,17 @@
 //! Loads: who runs one, how many run at once, and how one ends.
 
+mod batch;
 mod contract;
 mod flight;
 mod hit_for_pass;
+mod inheritance;
 mod lease;
+mod loan;
 mod room;
 mod routes;
 mod scope;
 mod slots;
 mod stages;
 
-pub use self::{contract::*, room::*, routes::*};
-pub(crate) use self::{flight::*, hit_for_pass::*, lease::*, scope::*, slots::*, stages::*};
+pub use self::{batch::*, contract::*, inheritance::*, room::*, routes::*, scope::*};
+pub(crate) use self::{flight::*, hit_for_pass::*, lease::*, loan::*, slots::*, stages::*};

@@ -5,7 +5,7 @@
 //! last slot is always for a route that has none.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -25,7 +25,7 @@ pub(crate) struct OriginSlots(Mutex<State>);
 /// What a load asks of the origin limit.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SlotNeed {
-    /// It is part of a load that has a slot, but its own layer has a limit that it must keep.
+    /// It has borrowed a slot, but its own layer has a limit that it must keep.
     LayerOnly,
     /// Its key is being read, so it comes before the loads that wait.
     Refresh,
@@ -35,12 +35,20 @@ pub(crate) enum SlotNeed {
     Wait,
     /// It reloads a copy that could stand in. Those take only free slots, and half of all at most.
     Reload,
-    /// It is part of a load that has a slot.
-    Nested,
+    /// It can borrow a slot once its siblings are done with that, so it comes last.
+    Sibling,
 }
 
 /// A load's place in the queue, and then its slot. A load that needs none has an empty one.
-pub(crate) struct Slot(Option<(Arc<OriginSlots>, Arc<Route>, Ticket)>);
+pub(crate) struct Slot(Option<Place>);
+
+struct Place {
+    slots: Arc<OriginSlots>,
+    route: Arc<Route>,
+    ticket: Ticket,
+    /// Once the load is past its timeout, tells it that another needs its slot.
+    is_needed: OnceLock<watch::Sender<bool>>,
+}
 
 /// Tickets are served in their order.
 type Ticket = (SlotNeed, u64);
@@ -51,7 +59,7 @@ struct State {
     /// The routes that have loads, by id.
     lanes: BTreeMap<u64, Lane>,
     /// Loads past their timeout, which go on only until their slot is needed.
-    overdue: BTreeMap<Ticket, (Arc<Route>, watch::Sender<()>)>,
+    overdue: BTreeMap<Ticket, (Arc<Route>, watch::Sender<bool>)>,
     running: usize,
     waiting: usize,
     reloads: usize,
@@ -79,13 +87,14 @@ impl OriginSlots {
     ) -> Result<Slot, Refusal> {
         let (slot, turn) = {
             let mut state = self.0.lock();
-            if need == SlotNeed::Nested || route.is_never_stored() {
-                return Ok(Slot(None));
+            if route.is_never_stored() {
+                return Ok(Slot::NONE);
             } else if need == SlotNeed::Reload && !state.has_room_for_reload(route) {
                 return Err(Refusal::Overloaded);
             }
             let (ticket, turn) = state.enter(route, need);
-            (Slot(Some((self.clone(), route.clone(), ticket))), turn)
+            let (slots, route) = (self.clone(), route.clone());
+            (Slot(Some(Place { slots, route, ticket, is_needed: OnceLock::new() })), turn)
         };
         if let Some(turn) = turn {
             let wait = if need == SlotNeed::Refresh { REFRESH_WAIT } else { origin_wait };
@@ -93,12 +102,12 @@ impl OriginSlots {
             is_called.then_some(()).ok_or(Refusal::Overloaded)?;
             // Its whole queue was let go without slots, so the loads inside it need their own.
             if route.is_never_stored() {
-                return Ok(Slot(None));
+                return Ok(Slot::NONE);
             }
         }
         let overdue = self.0.lock().take_overdue_in_the_way(route);
         if let Some(overdue) = overdue {
-            overdue.send_replace(());
+            overdue.send_replace(true);
             overdue.closed().await;
         }
         Ok(slot)
@@ -210,7 +219,7 @@ impl State {
     }
 
     /// The oldest overdue load, if a load of `route` that starts now would pass a limit beside it.
-    fn take_overdue_in_the_way(&mut self, route: &Route) -> Option<watch::Sender<()>> {
+    fn take_overdue_in_the_way(&mut self, route: &Route) -> Option<watch::Sender<bool>> {
         let address = |route: &Route| route.limit().map(Arc::as_ptr);
         let mut of_layer = self.overdue.iter().filter(|(_, (it, _))| address(it) == address(route));
         let (&ticket, _) = match route.limit() {
@@ -223,23 +232,30 @@ impl State {
 }
 
 impl Slot {
+    pub const NONE: Self = Self(None);
+
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
-    /// Lets `load` go on without its slot, and cancels it once another load needs that.
-    pub async fn until_needed<F: Future + Unpin>(self, mut load: F) -> Option<F::Output> {
-        let (cancel, mut cancelled) = watch::channel(());
-        if let Some((slots, route, ticket)) = &self.0 {
+    /// Lets `load` go on without its slot, and cancels it once another load needs that. The keys of
+    /// a batch share a slot, and each calls this.
+    pub async fn until_needed<F: Future + Unpin>(&self, mut load: F) -> Option<F::Output> {
+        let Some(Place { slots, route, ticket, is_needed }) = &self.0 else {
+            return Some(load.await);
+        };
+        let cancel = is_needed.get_or_init(watch::Sender::default);
+        let mut cancelled = cancel.subscribe();
+        {
             let mut state = slots.0.lock();
             if state.leave(route, *ticket) {
-                state.overdue.insert(*ticket, (route.clone(), cancel));
+                state.overdue.insert(*ticket, (route.clone(), cancel.clone()));
             }
         }
         let output = tokio::select! {
             biased;
             output = &mut load => Some(output),
-            Ok(()) = cancelled.changed() => None,
+            _ = cancelled.wait_for(|&is_needed| is_needed) => None,
         };
         // The next load starts when the receiver is dropped, so this one must be gone by then.
         drop(load);
@@ -249,7 +265,7 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        if let Some((slots, route, ticket)) = &self.0 {
+        if let Some(Place { slots, route, ticket, .. }) = &self.0 {
             let mut state = slots.0.lock();
             state.reloads -= usize::from(ticket.0 == SlotNeed::Reload);
             state.overdue.remove(ticket);

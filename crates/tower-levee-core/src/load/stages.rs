@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
-use super::{Audience, Encode, Fill, Flight, Load, Refusal, Room, Slot, Verdict, WritePermit};
-use crate::config::Config;
-use crate::model::{Entry, EntryMeta, Key, Source, Start};
+use super::*;
+use crate::model::{Entry, Source, Start};
 use crate::remote::Stamp;
-use crate::runtime::Time;
 
 /// What the two tiers have under a key.
 #[derive(Clone)]
@@ -21,12 +20,18 @@ pub(crate) struct Found {
     pub stamp: Option<Stamp>,
 }
 
+impl Found {
+    pub fn without_redis(copy: Option<Arc<Entry>>) -> Self {
+        Self { entry: copy, source: Source::Memory, stamp: None }
+    }
+}
+
 /// What a flight gives its waiters.
 #[derive(Clone)]
 pub(crate) enum Landing {
     Entry(Arc<Entry>, Source),
-    /// The head of a body that is still arriving. The flight goes on.
-    Head(Arc<Entry>),
+    /// The head of a body that is still arriving, and the reads of its load. The flight goes on.
+    Head(Arc<Entry>, Arc<Inheritance>),
     Refused(Refusal),
     /// There is nothing to share, so each loads for itself.
     LoadAlone,
@@ -48,7 +53,17 @@ pub(crate) struct Party<L: Load> {
 }
 
 /// What a load needs before it may begin, or else how its flight lands without it.
-pub(crate) type Turn = Result<(Option<WritePermit>, Slot), Landing>;
+pub(crate) type Turn = Result<(Option<WritePermit>, Launch), Landing>;
+
+/// The beginning of one call of the origin. The keys of a batch share it.
+#[derive(Clone)]
+pub(crate) struct Launch {
+    pub slot: Arc<SharedSlot>,
+    pub scope: Scope,
+    pub start: Start,
+    pub deadline: Instant,
+    pub call: Option<Arc<BatchCall>>,
+}
 
 /// What a load gives the request that ran it, and what it means for the key.
 pub(crate) type LoadEnd<L> = (OwnReply<L>, Verdict);
@@ -97,9 +112,9 @@ impl<L: Load> Party<L> {
         }
     }
 
-    pub fn publish(&self, head: Arc<Entry>) {
+    pub fn publish(&self, early: Landing) {
         if let Some(flight) = &self.flight {
-            flight.publish(Landing::Head(head));
+            flight.publish(early);
         }
     }
 
@@ -108,26 +123,4 @@ impl<L: Load> Party<L> {
             flight.land(landing.clone());
         }
     }
-}
-
-/// The entry of a load that began at `start` and ends now, with what its store needs. Its age
-/// counts from `dated`, when the origin began to answer.
-pub(crate) fn make_entry(
-    key: &Key,
-    fill: Fill,
-    start: Start,
-    dated: Time,
-    config: &Config,
-) -> (Arc<Entry>, Encode, Room) {
-    let now = config.clock.now();
-    let meta = EntryMeta {
-        id: config.random.draw(),
-        tags: key.implicit_tags().into_iter().chain(fill.tags).collect(),
-        loaded_at: dated,
-        lifetime: fill.lifetime.capped(),
-        load_time: now - start.time,
-    };
-    // Without a fleet, there is no purge that the load could have missed.
-    let start = Start { time: if config.has_redis { start.time } else { now }, ..start };
-    (Entry::new(key.clone(), fill.value, fill.size, meta, start, config), fill.encode, fill.room)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::hot_index::Scratch;
+use super::receipt::{Place, Receipt};
 use crate::config::Config;
 use crate::model::{AnyValue, Entry, Freshness, Trust, Upkeep};
 use crate::runtime::Time;
@@ -15,6 +16,7 @@ use crate::telemetry::{Event, Meter};
 pub struct MemoryEntry<'a> {
     entry: &'a Arc<Entry>,
     scratch: Option<Scratch<'a>>,
+    place: Place,
     freshness: Option<Freshness>,
     trust: Trust,
     now: Time,
@@ -31,13 +33,13 @@ impl<'a> MemoryEntry<'a> {
     #[inline]
     pub(crate) fn new(
         entry: &'a Arc<Entry>,
-        scratch: Option<Scratch<'a>>,
+        (scratch, place): (Option<Scratch<'a>>, Place),
         freshness: Option<Freshness>,
         (trust, now): (Trust, Time),
         config: &'a Config,
         meter: &'a Meter,
     ) -> Self {
-        Self { entry, scratch, freshness, trust, now, config, meter }
+        Self { entry, scratch, place, freshness, trust, now, config, meter }
     }
 
     /// The front end's value.
@@ -64,6 +66,19 @@ impl<'a> MemoryEntry<'a> {
     #[inline]
     pub fn claim(&self) -> Option<RefreshClaim> {
         RefreshClaim::of(self.entry, self.now, self.trust, self.config)
+    }
+
+    /// The refresh of an entry that is nearly due, for a batch that refreshes others now.
+    pub(crate) fn claim_early(&self) -> Option<RefreshClaim> {
+        let is_claimed = self.freshness.is_some() && self.entry.claim_early(self.now, self.config);
+        is_claimed.then(|| RefreshClaim(self.entry.clone(), Upkeep::Refresh))
+    }
+
+    /// For [`Scope::note_receipt`](crate::front_end::Scope::note_receipt), when the hit is awaited.
+    #[inline]
+    pub fn receipt(&self) -> Receipt {
+        let is_stale = self.freshness != Some(Freshness::Fresh);
+        Receipt::new(self.place, self.entry.fresh_until(), self.now, is_stale)
     }
 
     /// Something of `size` bytes that is derived from the value, and kept for this thread while

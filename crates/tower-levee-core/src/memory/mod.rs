@@ -4,8 +4,10 @@
 //! are emptied each time a sixteenth of the capacity has been inserted. An entry that is replaced
 //! or removed is retired, and no index serves it any more.
 
+mod hashed;
 mod hit;
 mod hot_index;
+mod receipt;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -17,15 +19,18 @@ use foldhash::fast::RandomState;
 use moka::policy::EvictionPolicy;
 use parking_lot::{Mutex, MutexGuard};
 
+use self::hashed::{HashedKey, Sought};
 pub use self::hit::{MemoryEntry, RefreshClaim};
 use self::hot_index::{HotIndex, Scratch};
+use self::receipt::Place;
+pub use self::receipt::Receipt;
 use crate::model::{Entry, Key};
 use crate::runtime::stripe::{self, Striped};
 
 const VERSIONS: usize = 2048;
 
 pub(crate) struct Memory {
-    entries: moka::sync::Cache<Key, Arc<Entry>, RandomState>,
+    entries: moka::sync::Cache<HashedKey, Arc<Entry>, RandomState>,
     indexes: Striped<Mutex<HotIndex>>,
     /// Whoever changes a key holds its lock, so that each entry which is replaced is retired.
     writers: [Mutex<()>; 64],
@@ -34,6 +39,8 @@ pub(crate) struct Memory {
     /// An eviction listener would do, but it makes every insert take a lock of moka's.
     versions: Box<[AtomicU32]>,
     hasher: RandomState,
+    /// Tells this tier's receipts from those of other caches. It is not zero.
+    id: u32,
     /// Bytes inserted since the indexes were emptied.
     inserted: AtomicU64,
     /// The indexes are emptied when this many bytes have been inserted.
@@ -55,6 +62,7 @@ impl Memory {
             writers: [const { Mutex::new(()) }; 64],
             versions: (0..VERSIONS).map(|_| AtomicU32::new(0)).collect(),
             hasher: RandomState::default(),
+            id: RandomState::default().hash_one(capacity) as u32 | 1,
             inserted: AtomicU64::new(0),
             turnover: capacity / 16,
         }
@@ -66,16 +74,16 @@ impl Memory {
     pub fn visit<R>(
         &self,
         key: &[u8],
-        visit: impl FnOnce(&Arc<Entry>, Option<Scratch<'_>>) -> Option<R>,
+        visit: impl FnOnce(&Arc<Entry>, Option<Scratch<'_>>, Place) -> Option<R>,
     ) -> Option<R> {
-        let hash = self.hasher.hash_one(key);
-        let hash = hash ^ u64::from(self.version(hash).load(Acquire)) << 32;
+        let place = Place { hash: self.hasher.hash_one(key), tier: self.id };
+        let hash = place.hash ^ u64::from(self.version(place.hash).load(Acquire)) << 32;
         let mut index = self.indexes.mine().try_lock();
         let from_moka;
         let (entry, scratch) = match index.as_mut().and_then(|index| index.find(hash, key)) {
             Some(bucket) => index.as_mut()?.open(bucket)?,
             None => {
-                from_moka = self.get(key)?;
+                from_moka = self.find(Sought(place.hash, Some(key)))?;
                 match index.as_mut() {
                     Some(index) => index.offer(hash, &from_moka),
                     None => stripe::move_to_next(),
@@ -83,21 +91,39 @@ impl Memory {
                 (&from_moka, None)
             }
         };
-        visit(entry, scratch)
+        visit(entry, scratch, place)
     }
 
     pub fn get(&self, key: &[u8]) -> Option<Arc<Entry>> {
-        self.entries.get(key).filter(|entry| !entry.is_retired())
+        self.find(self.sought(key))
+    }
+
+    pub fn has_issued(&self, receipt: &Receipt) -> bool {
+        receipt.place().tier == self.id
+    }
+
+    /// The entry that a receipt of this tier is for, if it is still here.
+    pub fn redeem(&self, receipt: &Receipt) -> Option<Arc<Entry>> {
+        self.find(Sought(receipt.place().hash, None)).filter(|it| receipt.is_for(it.fresh_until()))
+    }
+
+    fn find(&self, sought: Sought<'_>) -> Option<Arc<Entry>> {
+        self.entries.get(&sought).filter(|entry| !entry.is_retired())
+    }
+
+    fn sought<'a>(&self, key: &'a [u8]) -> Sought<'a> {
+        Sought(self.hasher.hash_one(key), Some(key))
     }
 
     /// Inserts `entry`, unless its key has an entry for which `replaces` is false.
     pub fn insert(&self, entry: &Arc<Entry>, replaces: impl FnOnce(&Entry) -> bool) {
+        let sought @ Sought(hash, _) = self.sought(entry.key().as_bytes());
         let writing = self.lock(entry.key());
-        let old = self.get(entry.key().as_bytes());
+        let old = self.find(sought);
         if !old.as_deref().is_none_or(replaces) {
             return;
         }
-        self.entries.insert(entry.key().clone(), entry.clone());
+        self.entries.insert(HashedKey(hash, entry.key().clone()), entry.clone());
         match old {
             Some(old) => old.retire(),
             None => self.raise_version(entry.key()),
@@ -116,7 +142,7 @@ impl Memory {
     /// Removes `entry`, unless another has taken its place.
     pub fn remove(&self, entry: &Entry) {
         entry.retire();
-        let key = entry.key().as_bytes();
+        let key = &self.sought(entry.key().as_bytes());
         let _writing = self.lock(entry.key());
         if self.entries.get(key).is_some_and(|resident| resident.is_retired()) {
             self.entries.invalidate(key);

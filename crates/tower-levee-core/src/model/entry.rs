@@ -170,6 +170,30 @@ impl Entry {
         self.fresh_until() - now <= xfetch(&self.meta, config).horizon()
     }
 
+    /// Whether a refresh that reads this entry, and wants its own to live for `wanted`, must load it
+    /// anew. As with any refresh, that is never in the first half of its life.
+    pub fn ends_too_soon(
+        &self,
+        wanted: Duration,
+        now: Time,
+        trust: Trust,
+        config: &Config,
+    ) -> bool {
+        let lapses_soon = |memory_ttl: Duration| self.lapses_at(trust) - now <= memory_ttl / 2;
+        self.fresh_until() - now <= wanted.min(self.meta.lifetime.fresh / 2)
+            || !trust.is_connected && config.memory_ttl.is_some_and(lapses_soon)
+    }
+
+    /// When it can no longer be served as fresh without word from Redis.
+    fn lapses_at(&self, trust: Trust) -> Time {
+        trust.confirmed_until.max(self.trusted_offline_until)
+    }
+
+    /// For an entry that is kept out of Redis, where a visit would find nothing and load it again.
+    pub fn never_visit(&self) {
+        self.visit_at.set(Time::NEVER);
+    }
+
     pub fn known_at(&self) -> Time {
         self.known_at.get()
     }
@@ -212,8 +236,15 @@ impl Entry {
         }
     }
 
+    /// Claims the refresh without a draw, if it could be due within as long again as its window is.
+    pub fn claim_early(&self, now: Time, config: &Config) -> bool {
+        let window = xfetch(&self.meta, config).horizon();
+        let is_past_half = self.fresh_until() - now <= self.meta.lifetime.fresh / 2;
+        is_past_half && self.refresh_at.claim(now + window)
+    }
+
     fn claim_reload(&self, now: Time, trust: Trust, memory_ttl: Duration) -> Option<Upkeep> {
-        let lapses_at = trust.confirmed_until.max(self.trusted_offline_until);
+        let lapses_at = self.lapses_at(trust);
         // An entry whose life ends first is refreshed anyway.
         let is_due = lapses_at < self.fresh_until()
             && now + reload_lead(memory_ttl, self.meta.load_time) >= lapses_at;

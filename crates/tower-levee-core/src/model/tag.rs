@@ -11,11 +11,11 @@ use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
-/// The most tags that an entry can have. One with more is served but not stored.
-pub const MAX_TAGS: usize = 128;
+/// The most tags that an entry can be given. One with more is served but not stored.
+pub const MAX_TAGS: usize = 1024;
 
-/// The most that it can have once their words and its normal path are counted too.
-pub(crate) const MAX_TAGS_WITH_FORMS: usize = MAX_TAGS + 40;
+/// The most that it can have once their words and all that it inherits are counted too.
+pub(crate) const MAX_TAGS_IN_ALL: usize = 4 * MAX_TAGS;
 
 /// The longest word in a tag, in bytes. An entry with a longer one is served but not stored.
 pub const MAX_TAG_LEN: usize = 256;
@@ -98,7 +98,7 @@ impl Tag {
         }
         let forms = names.into_iter().flat_map(Self::all_named);
         let tags: BTreeSet<_> = forms.chain(known.iter().copied()).collect();
-        (tags.len() <= MAX_TAGS_WITH_FORMS).then(|| tags.into_iter().collect())
+        (tags.len() <= MAX_TAGS_IN_ALL).then(|| tags.into_iter().collect())
     }
 
     /// A short form, for tables in which a collision costs only a miss.
@@ -168,6 +168,7 @@ mod tests {
         assert_eq!(Tag::collect(names.iter().map(String::as_str), &[]), None);
         assert_eq!(Tag::collect([&*"x".repeat(MAX_TAG_LEN + 1)], &[]), None);
         assert_eq!(Tag::collect([&*names.join(" ")], &[]).unwrap().len(), names.len() + 1);
-        assert_eq!(Tag::collect([&*names.join(" "), &*names.join("a ")], &[]), None);
+        let words = [" ", "a ", "b ", "c "].map(|end| names.join(end));
+        assert_eq!(Tag::collect(words.iter().map(String::as_str), &[]), None);
     }
 }

@@ -22,7 +22,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use smallvec::SmallVec;
 
-use crate::model::{Digest, EntryMeta, Lifetime, MAX_TAGS_WITH_FORMS, Tag, Token, Tokens};
+use crate::model::{Digest, EntryMeta, Lifetime, Tag, Token, Tokens};
 use crate::runtime::Time;
 
 pub(super) const VERSION: u8 = 1;
@@ -30,8 +30,6 @@ pub(super) const STAMP_LEN: usize = 9;
 pub(super) const HEAD_LEN: usize = 4096;
 
 const FIXED_LEN: usize = STAMP_LEN + 2 + size_of::<Digest>() + 8 + 40 + 4;
-const _: () =
-    assert!(STAMP_LEN + 2 + (MAX_TAGS_WITH_FORMS + 2) * size_of::<(Tag, Token)>() <= HEAD_LEN);
 
 /// The first bytes of whatever is under an entry's name, which tell one load's entry from
 /// another's. The default says that nothing is there.

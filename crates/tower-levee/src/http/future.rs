@@ -9,6 +9,7 @@ use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::{Service, ServiceExt};
+use tower_levee_core::front_end::{Receipt, Scope};
 
 use super::body::CacheBody;
 use super::response::Marker;
@@ -53,7 +54,7 @@ pin_project! {
 pin_project! {
     #[project = KindProj]
     enum Kind<F, R: Body, E> {
-        Hit { response: Option<Response<CacheBody<R>>> },
+        Hit { response: Option<Response<CacheBody<R>>>, receipt: Receipt },
         Forwarded { #[pin] future: F, marker: Marker },
         Boxed { future: Pin<Box<dyn Future<Output = Output<R, E>> + Send>> },
     }
@@ -80,8 +81,8 @@ where
 
 impl<F, R: Body, E> ResponseFuture<F, R, E> {
     #[inline]
-    pub(super) fn hit(response: Response<CacheBody<R>>) -> Self {
-        Self { kind: Kind::Hit { response: Some(response) } }
+    pub(super) fn hit(response: Response<CacheBody<R>>, receipt: Receipt) -> Self {
+        Self { kind: Kind::Hit { response: Some(response), receipt } }
     }
 
     pub(crate) fn boxed(future: impl Future<Output = Output<R, E>> + Send + 'static) -> Self {
@@ -95,7 +96,8 @@ impl<F: Future<Output = Result<Response<R>, E>>, R: Body, E> Future for Response
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().kind.project() {
-            KindProj::Hit { response } => {
+            KindProj::Hit { response, receipt } => {
+                Scope::note_receipt(receipt);
                 Poll::Ready(Ok(response.take().expect("polled after completion")))
             }
             KindProj::Boxed { future } => future.as_mut().poll(cx),

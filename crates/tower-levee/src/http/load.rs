@@ -17,10 +17,9 @@ use tower::ServiceExt;
 use tower_levee_core::front_end::{Audience, Load, LoadContext, RouteName, Unfinished, Verdict};
 
 use super::body::{CacheBody, can_follow};
-use super::entry::StoredResponse;
 use super::future::{InnerService, Output};
 use super::request::key::original_uri;
-use super::request::nesting::OuterLoad;
+use super::request::outer::OuterLoad;
 use super::request::removal::remove_unkeyed;
 use super::request::{MissContext, RequestView, body};
 use super::response::draft::{Draft, LoadSummary, NotStored, not_stored, personal_failure};
@@ -61,8 +60,7 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
     type Reply = std::thread::Result<Output<S::Body, S::Error>>;
 
     fn accepts(&self, value: &(dyn Any + Send + Sync)) -> bool {
-        let stored = value.downcast_ref::<StoredResponse>();
-        stored.is_some_and(|stored| stored.suits(&self.miss.as_ref().into()))
+        self.miss.accepts(value)
     }
 
     /// axum's matched path or a gRPC method, and failing those the first segment of the path.
@@ -84,29 +82,24 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
         self.miss.method == Method::HEAD || has_body_to_follow()
     }
 
-    fn is_nested(&self) -> bool {
-        self.miss.has_outer_slot
-    }
-
-    fn shares_outer_limit(&self) -> bool {
-        self.miss.has_outer_slot
-            && OuterLoad::around(&self.call.1).is_some_and(|it| it.covers_limit(&self.miss.config))
-    }
-
     fn can_refresh(&self) -> bool {
         RequestView::from(&*self.miss).can_refresh()
     }
 
     async fn run(self, context: LoadContext) -> (Self::Reply, Verdict) {
-        let this_load = OuterLoad::new(self.miss.clone(), &context, self.call.1.extensions());
+        let (miss, this_load) =
+            (self.miss.clone(), OuterLoad::new(self.miss.clone(), self.call.1.extensions()));
         let loading = AssertUnwindSafe(self.call_origin(&context, &this_load));
         let (reply, verdict) = match loading.catch_unwind().await {
-            Ok(Ok((response, verdict))) => (Ok(Ok(response)), verdict),
+            Ok(Ok((mut response, verdict))) => {
+                reply::mark_flaw(&miss, &mut response, this_load.scope());
+                (Ok(Ok(response)), verdict)
+            }
             Ok(Err(error)) => (Ok(Err(error)), Verdict::Failed(None)),
             Err(panic) => (Err(panic), Verdict::Failed(None)),
         };
         // A layer further in tells apart the requests that wait here, so this failure is not theirs.
-        if matches!(verdict, Verdict::Failed(_)) && this_load.inner_report().vetoed {
+        if matches!(verdict, Verdict::Failed(_)) && this_load.scope().is_kept_apart() {
             return (reply, personal_failure());
         }
         (reply, verdict)
@@ -138,9 +131,9 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
         let revalidation = Revalidation::of(&miss, context).filter(|_| !sends_range);
         let is_rewritten = serves_others || revalidation.is_some();
         if is_rewritten {
-            let unwanted = [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE];
-            let unwanted = &unwanted[..if sends_range { 2 } else { 4 }];
-            unwanted.iter().for_each(|name| _ = request.headers.remove(name));
+            let range = [IF_RANGE, RANGE].into_iter().filter(|_| !sends_range);
+            let unwanted = [IF_NONE_MATCH, IF_MODIFIED_SINCE].into_iter().chain(range);
+            unwanted.for_each(|name| _ = request.headers.remove(name));
         }
         if serves_others {
             miss.config.protocol.prepare_shared_load(&mut request.headers);
@@ -155,9 +148,11 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
         };
 
         let (head, body) = response.into_parts();
-        let inner_layers = this_load.inner_report();
+        let inner_policy = this_load.inner_policy().clone();
+        let is_kept_apart = this_load.scope().is_kept_apart();
         let delay = miss.layer.now() - started;
-        let summary = LoadSummary { miss: &miss, policy, inner_layers, renewed, delay };
+        let summary =
+            LoadSummary { miss: &miss, policy, inner_policy, is_kept_apart, renewed, delay };
         let portion = portion_of(&head, miss.layer.max_entry_size()).filter(|_| sends_range);
         let (mut head, mut draft) = match portion {
             None => {
@@ -170,13 +165,9 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
             Some((portion, whole)) => match (portion, Draft::new(&whole, &summary)) {
                 (Portion::Whole, Ok(draft)) => (whole, Ok(draft)),
                 (_, Err(why)) => (head, Err(why)),
-                (Portion::OfTooLarge, _) => {
-                    let verdict = not_stored(Reason::TooLarge, whole.status, false).verdict;
-                    (head, Err(NotStored { reason: Reason::Partial, verdict }))
-                }
+                (Portion::OfTooLarge, _) => (head, Err(ranges_go_to_origin(&whole))),
                 (Portion::Part, _) => {
-                    let verdict =
-                        without_range.map_or(Verdict::Partial, |it| it.fill(context, &head));
+                    let verdict = without_range.map_or(Verdict::Partial, |it| it.fill(&head));
                     (head, Err(NotStored { reason: Reason::Partial, verdict }))
                 }
             },
@@ -208,10 +199,9 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
     }
 
     /// Goes on to load the whole response, as a refresh would, while the caller reads its range.
-    fn fill(mut self, context: &LoadContext, part: &Parts) -> Verdict {
+    fn fill(mut self, part: &Parts) -> Verdict {
         self.part = Some(Box::new(part.clone()));
-        let (audience, sharing) = (Audience::Refresh, context.sharing.clone());
-        let context = LoadContext { audience, previous: None, sharing, ..*context };
+        let context = LoadContext { audience: Audience::Refresh, previous: None, call: None };
         let rest = self.run(context).map(|(_, verdict)| verdict).boxed();
         Verdict::Unfinished(Unfinished { head: None, rest })
     }
@@ -256,8 +246,12 @@ fn check_coding(whole: &Parts, part: Option<&Parts>) -> Result<(), NotStored> {
     let differs =
         |part: &Parts| part.headers.get(CONTENT_ENCODING) != whole.headers.get(CONTENT_ENCODING);
     if whole.status.is_success() && part.is_some_and(differs) {
-        let verdict = not_stored(Reason::TooLarge, whole.status, false).verdict;
-        return Err(NotStored { reason: Reason::Partial, verdict });
+        return Err(ranges_go_to_origin(whole));
     }
     Ok(())
+}
+
+/// The verdict on a range whose `whole` response cannot be kept to cut later ranges from.
+fn ranges_go_to_origin(whole: &Parts) -> NotStored {
+    NotStored { reason: Reason::Partial, ..not_stored(Reason::TooLarge, whole.status, false) }
 }

@@ -11,7 +11,7 @@ use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
 use tower::ServiceExt;
 use tower_levee_core::front_end::{
-    Answer, AnyValue, FetchMode, FrontEnd, Key, KeyBuf, Load, RefreshClaim, Tag,
+    Answer, FetchMode, FrontEnd, Key, KeyBuf, Load, Receipt, RefreshClaim, Tag,
 };
 use tower_levee_core::{Cache, CachePolicy};
 
@@ -22,7 +22,7 @@ use super::entry::walk::VariantWalk;
 use super::future::{FutureOf, InnerService, Output, ResponseFuture, forward};
 use super::load::HttpLoad;
 use super::request::extensions::{self, UnknownTypes};
-use super::request::nesting::{self, OuterLoad};
+use super::request::outer::OuterLoad;
 use super::request::write::{PendingWrite, is_marked_as_read};
 use super::request::{MissContext, RequestFlags, RequestView, body, key};
 use super::response::{Marker, policy, redirect, replay};
@@ -149,13 +149,10 @@ impl Pipeline {
         if nested.is_some()
             && let Some(outer) = OuterLoad::around(&request)
         {
-            if nesting::can_defer(&self.config)
-                && outer.covers_limit(config)
-                && outer.covers(this.front.context(), &key, flags)
-            {
-                return this.defer_to(outer.clone(), inner.clone(), request, grpc_policy);
+            if outer.is_for(this.front.context(), &self.config, &key, flags) {
+                return this.let_through(outer.clone(), inner.clone(), request, grpc_policy);
             }
-            outer.veto();
+            outer.scope().keep_apart();
             outer.nest_key(&mut key, &mut flags);
         }
 
@@ -170,15 +167,15 @@ impl Pipeline {
             lossy_uri: flags.loses_parameters.then(|| key::original_uri(&request)),
             flags,
         };
-        let mut refresh_claim = None;
-        let hit = this.look_in_memory(&mut key, &view, &mut refresh_claim);
+        let (mut receipt, mut refresh_claim) = Default::default();
+        let hit = this.look_in_memory(&mut key, &view, &mut receipt, &mut refresh_claim);
 
         let lookup = Lookup { key: &key.as_bytes()[..url_key_len], flags, grpc_policy };
         let Some(response) = hit else { return this.miss(inner, request, lookup) };
         if let Some(claim) = refresh_claim {
             this.front.refresh(claim, this.new_load(inner.clone(), request, lookup));
         }
-        ResponseFuture::hit(response.map(CacheBody::full))
+        ResponseFuture::hit(response.map(CacheBody::full), receipt)
     }
 
     /// Answers from memory without waiting. A hit that must start a refresh sets `refresh_claim`.
@@ -187,6 +184,7 @@ impl Pipeline {
         &self,
         key: &mut KeyBuf,
         request: &RequestView<'_>,
+        receipt: &mut Receipt,
         refresh_claim: &mut Option<RefreshClaim>,
     ) -> Option<Response<FullBody>> {
         if request.flags.forces_reload {
@@ -203,6 +201,7 @@ impl Pipeline {
                     return None;
                 }
                 let is_stale = hit.serve()?;
+                *receipt = hit.receipt();
                 if request.can_refresh() {
                     *refresh_claim = hit.claim();
                 }
@@ -233,7 +232,12 @@ impl Pipeline {
         if is_routed_head && !lookup.flags.is_head_only {
             return self.read(inner, request, Read::HeadOnly);
         }
-        ResponseFuture::boxed(self.clone().fetch(self.new_load(inner.clone(), request, lookup)))
+        let outer_scope = OuterLoad::around(&request).map(|outer| outer.scope().clone());
+        let fetch = self.clone().fetch(self.new_load(inner.clone(), request, lookup));
+        match outer_scope {
+            Some(scope) => ResponseFuture::boxed(scope.resume(Box::pin(fetch))),
+            None => ResponseFuture::boxed(fetch),
+        }
     }
 
     /// Packs a request up for the engine, which may run it on another task or not at all.
@@ -257,7 +261,6 @@ impl Pipeline {
             method: request.method().clone(),
             headers: std::mem::take(request.headers_mut()),
             grpc_policy: lookup.grpc_policy.cloned(),
-            has_outer_slot: OuterLoad::around(&request).is_some_and(|outer| outer.has_slot(layer)),
         };
         HttpLoad::new(inner, request, miss)
     }
@@ -273,12 +276,7 @@ impl Pipeline {
             (miss.flags.is_head_only, mode, miss.key.as_bytes())
         {
             let (key, route) = (Key::new(url_key, miss.key.subject()), load.route());
-            let suits = |value: &AnyValue| {
-                value
-                    .downcast_ref::<StoredResponse>()
-                    .is_some_and(|it| it.suits(&miss.as_ref().into()))
-            };
-            if let Some(of_get) = self.front.get(key, route, suits).await {
+            if let Some(of_get) = self.front.get(key, route, |value| miss.accepts(&**value)).await {
                 return Ok(restore_parameters(replay::from_hit(&of_get, &miss), &miss));
             }
         }
@@ -318,7 +316,7 @@ impl Pipeline {
         tracing::debug!(path = path(), reason = reason.name(), "the request goes past the cache");
         self.front.context().meter().count_bypass(reason as usize);
         if let Some(outer) = OuterLoad::around(&request) {
-            outer.veto();
+            outer.scope().keep_apart();
         }
         forward(inner, request, Marker::new(&self.config, CacheStatus::Bypassed(reason)))
     }
@@ -363,7 +361,7 @@ impl Pipeline {
 
     /// Leaves the caching to an outer layer, and tells it this layer's TTL and tags.
     #[cold]
-    fn defer_to<S: InnerService<B>, B: Send + 'static>(
+    fn let_through<S: InnerService<B>, B: Send + 'static>(
         &self,
         outer: Arc<OuterLoad>,
         inner: S,
@@ -374,11 +372,13 @@ impl Pipeline {
         let (request, body) = request.into_parts();
         let policy = policy::for_request(&config, &request, grpc_policy);
         ResponseFuture::boxed(async move {
-            let response = inner.oneshot(Request::from_parts(request, body)).await?;
+            let call = inner.oneshot(Request::from_parts(request, body));
+            let response = outer.scope().clone().resume(call).await?;
             // A 304 renews the outer layer's entry, which is almost always a 200.
             let is_renewal = response.status() == StatusCode::NOT_MODIFIED;
             let status = if is_renewal { StatusCode::OK } else { response.status() };
-            outer.report_policy(&policy::for_status(&config, status, policy));
+            let mut inner_policy = outer.inner_policy();
+            *inner_policy = inner_policy.clone().or(&policy::for_status(&config, status, policy));
             Ok(response.map(CacheBody::untouched))
         })
     }

@@ -1,19 +1,27 @@
 //! The values of one type under one name.
 
-use std::fmt;
+use std::collections::HashMap;
+use std::fmt::{self, Display};
+use std::hash::Hash;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::cached::Cached;
 use super::codec::{Codec, MessagePack};
+use super::encoder::{ABSENT, Absent, Encoder, Judged};
 use super::error::{LoadError, SetError};
-use super::load::{Encoder, Reason, TypedLoad, meter};
+use super::inline::Caller;
+use super::load::{TypedLoad, route};
 use super::lookup::{Lookup, ValueName, fixed, look_up};
+use super::many::get_or_load_many;
+use super::reason::{Reason, meter};
 use crate::api::{Cache, CachePolicy, InvalidateError};
 use crate::front_end::{AnyValue, FrontEnd, LayerLimit, RouteName};
 use crate::model::PurgeKind;
+use crate::pipeline;
 
 type Validate<T> = Arc<dyn Fn(&T) -> bool + Send + Sync>;
 
@@ -100,6 +108,9 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         let (decoder, accepts) = (codec.clone(), validate.clone());
         let meter = meter(cache, &name);
         let decode = move |bytes: &[u8]| {
+            if bytes == ABSENT {
+                return Some((Arc::new(Absent) as AnyValue, 0));
+            }
             let reason = match decoder.decode(bytes) {
                 Ok(value) if accepts(&value) => {
                     return Some((Arc::new(value) as AnyValue, bytes.len()));
@@ -153,6 +164,60 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         self.look_up(key.as_ref(), || (policy, load)).await
     }
 
+    /// See [`Cache::get_or_load_inline`].
+    pub async fn get_or_load_inline<E, Fut>(
+        &self,
+        key: impl AsRef<str>,
+        policy: impl Into<CachePolicy>,
+        load: impl FnOnce() -> Fut,
+    ) -> Result<Cached<T>, LoadError<E>>
+    where
+        E: Send + Sync + 'static,
+        Fut: Future<Output = Result<T, E>>,
+    {
+        let (cache, meter, mut caller) =
+            (self.front_end.cache(), self.front_end.context().meter(), Caller::new());
+        let work = || (fixed(policy.into()), caller.loader());
+        let lookup = look_up(cache, meter, self.name_of(key.as_ref()), || self, work);
+        caller.wait(lookup, load).await
+    }
+
+    /// See [`Cache::get_or_load_many`].
+    pub fn get_or_load_many<K, E, I, F, Fut>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+        policy: impl Into<CachePolicy>,
+        load: F,
+    ) -> impl Future<Output = Result<HashMap<K, Cached<T>>, LoadError<E>>>
+    where
+        K: Display + Hash + Eq + Clone + Send + 'static,
+        E: Send + Sync + 'static,
+        I: IntoIterator<Item = (K, T)>,
+        F: FnOnce(Vec<K>) -> Fut + Clone + Send + 'static,
+        Fut: Future<Output = Result<I, E>> + Send,
+    {
+        let policy = policy.into();
+        self.get_or_load_many_with(keys, move |_, _| policy.clone(), load)
+    }
+
+    /// See [`Cache::get_or_load_many_with`].
+    pub fn get_or_load_many_with<K, E, I, P, F, Fut>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+        policy: P,
+        load: F,
+    ) -> impl Future<Output = Result<HashMap<K, Cached<T>>, LoadError<E>>>
+    where
+        K: Display + Hash + Eq + Clone + Send + 'static,
+        E: Send + Sync + 'static,
+        I: IntoIterator<Item = (K, T)>,
+        P: Fn(&K, Option<&T>) -> CachePolicy + Send + Sync + 'static,
+        F: FnOnce(Vec<K>) -> Fut + Clone + Send + 'static,
+        Fut: Future<Output = Result<I, E>> + Send,
+    {
+        get_or_load_many(self, keys.into_iter().collect(), (policy, Mutex::new(load)))
+    }
+
     /// See [`Cache::get`].
     pub async fn get(&self, key: impl AsRef<str>) -> Option<Cached<T>> {
         let key = self.name_of(key.as_ref()).to_key::<T>();
@@ -167,11 +232,12 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         value: T,
     ) -> Result<(), SetError> {
         let key = self.name_of(key.as_ref()).to_key::<T>();
-        let (cache, pipeline) =
-            (self.front_end.cache(), self.front_end.pipeline(key.clone(), self.route()));
-        let (verdict, reason) = self.encoder().verdict(&Arc::new(value), &policy.into());
+        let (cache, tiers) =
+            (self.front_end.cache(), self.front_end.tiers(key.clone(), self.route()));
+        let jitter = self.front_end.context().jitter();
+        let Judged { verdict, reason, .. } = self.encoder().judge(value, &policy.into(), jitter);
         let purged = cache.without_waiting().purge(vec![key.subject()], PurgeKind::Overwrite).await;
-        let is_shared = pipeline.set(verdict).await;
+        let is_shared = pipeline::set(tiers, verdict).await;
         purged.map_err(SetError::fleet)?;
         // Another instance may have loaded the key between the purge and the store. Waiting for this
         // announcement also waits for that purge.
@@ -213,20 +279,20 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         &self.front_end
     }
 
-    pub(super) fn load<P, F>(&self, policy: P, load: F) -> TypedLoad<T, P, F> {
-        TypedLoad { encoder: self.encoder(), limit: self.limit.clone(), policy, load }
+    pub(super) fn load<P, F>(&self, policy: P, loader: F) -> TypedLoad<T, P, F> {
+        TypedLoad { encoder: self.encoder(), limit: self.limit.clone(), policy, loader }
     }
 
-    fn encoder(&self) -> Encoder<T> {
+    pub(super) fn encoder(&self) -> Encoder<T> {
         Encoder::new(self.front_end.context().clone(), self.codec.clone())
     }
 
-    fn route(&self) -> RouteName<'_> {
-        RouteName { path: "", limit: self.limit.as_ref() }
+    pub(super) fn route(&self) -> RouteName<'_> {
+        route(&self.limit)
     }
 
     #[inline]
-    fn name_of<'a>(&'a self, key: &'a str) -> ValueName<'a> {
+    pub(super) fn name_of<'a>(&'a self, key: &'a str) -> ValueName<'a> {
         ValueName { name: &self.name, version: self.version, key }
     }
 }

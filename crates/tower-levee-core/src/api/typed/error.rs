@@ -12,8 +12,10 @@ use crate::load::Refusal;
 /// Why there is no value: the load failed with `E`, or the cache gave up on it.
 ///
 /// `E` need not implement [`Error`], since boxed errors do not. So [`source`](Error::source) is the
-/// load's error itself only for a [`BoxError`] or an [`io::Error`], and otherwise an error with its
-/// text. [`inner`](Self::inner) gives any `E` with its type.
+/// load's error itself only for a [`BoxError`], an `anyhow::Error` or an [`io::Error`], and otherwise
+/// an error with its text. [`inner`](Self::inner) gives any `E` with its type.
+///
+/// With the `http` feature it is an axum response, and converts into a `StatusCode`.
 #[derive(Debug)]
 pub struct LoadError<E>(Kind<E>);
 
@@ -41,6 +43,11 @@ impl<E> LoadError<E> {
     /// Whether the load that this caller waited for passed the load timeout.
     pub fn is_timeout(&self) -> bool {
         matches!(self.0, Kind::TimedOut)
+    }
+
+    /// The error of a load that was cancelled. Its caller has gone, or has waited past the timeout.
+    pub(super) fn called_off() -> Self {
+        Self(Kind::TimedOut)
     }
 
     pub(super) fn of(refusal: Refusal) -> Self
@@ -108,10 +115,14 @@ impl<E: fmt::Debug + fmt::Display> Error for Kind<E> {}
 impl<E: fmt::Debug + fmt::Display + 'static> Error for LoadError<E> {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         let error: &dyn Any = &**self.inner()?;
-        match (error.downcast_ref::<BoxError>(), error.downcast_ref::<io::Error>()) {
-            (Some(boxed), _) => Some(&**boxed),
-            (_, Some(io)) => Some(io),
-            _ => Some(&self.0),
+        if let Some(boxed) = error.downcast_ref::<BoxError>() {
+            Some(&**boxed)
+        } else if let Some(chain) = error.downcast_ref::<anyhow::Error>() {
+            Some(&**chain)
+        } else if let Some(io) = error.downcast_ref::<io::Error>() {
+            Some(io)
+        } else {
+            Some(&self.0)
         }
     }
 }

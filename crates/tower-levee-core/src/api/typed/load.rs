@@ -1,103 +1,44 @@
-//! Loading a typed value, and deciding whether it can be stored.
+//! The load of one typed value.
 
 use std::any::Any;
 use std::sync::Arc;
 
+use tokio::sync::oneshot;
+
 use super::cached::Cached;
-use super::codec::Codec;
+use super::encoder::{Absent, Encoder};
 use super::error::LoadError;
-use crate::api::{Cache, CachePolicy};
-use crate::front_end::{
-    Fill, LayerContext, LayerLimit, Lifetime, Load, LoadContext, RouteName, Tag, Uncacheable,
-    Verdict,
-};
-use crate::telemetry::Meter;
+use crate::api::CachePolicy;
+use crate::front_end::{AnyValue, LayerLimit, Load, LoadContext, RouteName, Verdict};
 
-/// Why a value is not cached.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Reason {
-    Declined,
-    NoStore,
-    NoLifetime,
-    TooLarge,
-    Tags,
-    Encoding,
-    Decoding,
-    Invalid,
-}
+/// What makes a value: a function in the load's own task, or one that its caller runs.
+pub(in crate::api) trait Loader<T>: Send + 'static {
+    type Error: Send + Sync + 'static;
 
-impl Reason {
-    /// In the order of the variants.
-    pub const NAMES: &[&str] = &[
-        "declined",
-        "no-store",
-        "no-lifetime",
-        "too-large",
-        "tags",
-        "encoding",
-        "decoding",
-        "invalid",
-    ];
+    /// See [`Load::outlives_caller`].
+    const OUTLIVES_CALLER: bool;
 
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
-    }
-}
-
-/// The counters of the typed values called `name`.
-pub(in crate::api) fn meter(cache: &Cache, name: &str) -> Arc<Meter> {
-    cache.parts().config.telemetry.meter(name, Reason::NAMES)
-}
-
-/// Prepares values for the cache.
-pub(super) struct Encoder<T> {
-    context: Arc<LayerContext>,
-    codec: Arc<dyn Codec<T>>,
-}
-
-impl<T: Send + Sync + 'static> Encoder<T> {
-    pub fn new(context: Arc<LayerContext>, codec: Arc<dyn Codec<T>>) -> Self {
-        Self { context, codec }
+    /// Where the value goes besides, if the caller waits for a refresh too.
+    fn take_listener(&mut self) -> Option<oneshot::Sender<Cached<T>>> {
+        None
     }
 
-    /// The verdict, with the reason if the value is not stored.
-    pub fn verdict(&self, value: &Arc<T>, policy: &CachePolicy) -> (Verdict, Option<Reason>) {
-        let (verdict, reason) = match self.fill(value, policy).map(Box::new) {
-            Ok(fill) if fill.size <= self.context.max_entry_size() => {
-                return (Verdict::Store(fill), None);
-            }
-            Ok(fill) => (Verdict::TooLarge(fill), Reason::TooLarge),
-            Err(reason) => {
-                let tags = Tag::collect(policy.tags.iter().map(String::as_str), &[]);
-                (Verdict::Uncacheable(Uncacheable::Forbidden, tags.unwrap_or_default()), reason)
-            }
-        };
-        tracing::debug!(reason = reason.name(), "a value is not stored");
-        self.context.meter().count_reason(reason as usize);
-        (verdict, Some(reason))
-    }
+    /// `None` if it is called off.
+    fn load(self) -> impl Future<Output = Option<Result<T, Self::Error>>> + Send;
+}
 
-    fn fill(&self, value: &Arc<T>, policy: &CachePolicy) -> Result<Fill, Reason> {
-        let lifetime = Lifetime {
-            fresh: self.context.jittered(policy.ttl.unwrap_or_default()),
-            stale_while_revalidate: policy.stale_while_revalidate.unwrap_or_default(),
-            stale_if_error: policy.stale_if_error.unwrap_or_default(),
-            soft_timeout: policy.soft_timeout,
-            ..Lifetime::default()
-        };
-        if policy.no_store {
-            return Err(Reason::NoStore);
-        } else if policy.ttl.is_none() || lifetime.retention().is_zero() {
-            return Err(Reason::NoLifetime);
-        }
-        let tags = Tag::collect(policy.tags.iter().map(String::as_str), &[]).ok_or(Reason::Tags)?;
-        let bytes = self.codec.encode(value).map_err(|error| {
-            tracing::warn!(%error, "a value cannot be encoded");
-            Reason::Encoding
-        })?;
-        let size = bytes.len();
-        let encode = Box::new(move |out: &mut Vec<u8>| out.extend(bytes));
-        Ok(Fill { value: value.clone(), size, encode, lifetime, tags, room: self.context.room() })
+impl<T, E, F, Fut> Loader<T> for F
+where
+    E: Send + Sync + 'static,
+    F: FnOnce() -> Fut + Send + 'static,
+    Fut: Future<Output = Result<T, E>> + Send,
+{
+    type Error = E;
+
+    const OUTLIVES_CALLER: bool = true;
+
+    async fn load(self) -> Option<Result<T, E>> {
+        Some(self().await)
     }
 }
 
@@ -105,35 +46,58 @@ pub(super) struct TypedLoad<T, P, F> {
     pub encoder: Encoder<T>,
     pub limit: Option<Arc<LayerLimit>>,
     pub policy: P,
-    pub load: F,
+    pub loader: F,
 }
 
-impl<T, E, P, F, Fut> Load for TypedLoad<T, P, F>
+/// The layer's name is all there is to a typed cache's route.
+pub(super) fn route(limit: &Option<Arc<LayerLimit>>) -> RouteName<'_> {
+    RouteName { path: "", limit: limit.as_ref() }
+}
+
+/// The end of a load whose error all its waiters share.
+pub(super) fn failed<V, E: Send + Sync + 'static>(
+    error: LoadError<E>,
+) -> (Result<V, LoadError<E>>, Verdict) {
+    (Err(error.clone()), Verdict::Failed(Some(Arc::new(error))))
+}
+
+impl<T, P, F> Load for TypedLoad<T, P, F>
 where
     T: Send + Sync + 'static,
-    E: Send + Sync + 'static,
     P: FnOnce(&T) -> CachePolicy + Send + 'static,
-    F: FnOnce() -> Fut + Send + 'static,
-    Fut: Future<Output = Result<T, E>> + Send,
+    F: Loader<T>,
 {
-    type Reply = Result<Cached<T>, LoadError<E>>;
+    type Reply = Result<Cached<T>, LoadError<F::Error>>;
 
     fn accepts(&self, value: &(dyn Any + Send + Sync)) -> bool {
-        value.is::<T>() || value.is::<LoadError<E>>()
+        value.is::<T>() || value.is::<LoadError<F::Error>>()
     }
 
-    /// The layer's name is all there is to a typed cache's route.
     fn route(&self) -> RouteName<'_> {
-        RouteName { path: "", limit: self.limit.as_ref() }
+        route(&self.limit)
     }
 
-    async fn run(self, _: LoadContext) -> (Self::Reply, Verdict) {
-        match (self.load)().await.map(Arc::new).map_err(LoadError::from) {
-            Ok(value) => {
-                let (verdict, _) = self.encoder.verdict(&value, &(self.policy)(&value));
-                (Ok(value.into()), verdict)
+    /// A batch has found nothing under the key, but this loader always gives a value.
+    fn is_miss(value: &AnyValue) -> bool {
+        value.is::<Absent>()
+    }
+
+    fn outlives_caller(&self) -> bool {
+        F::OUTLIVES_CALLER
+    }
+
+    async fn run(mut self, _: LoadContext) -> (Self::Reply, Verdict) {
+        let listener = self.loader.take_listener();
+        match self.loader.load().await {
+            Some(Ok(value)) => {
+                let policy = (self.policy)(&value);
+                let (value, verdict) =
+                    self.encoder.judge_loaded(value, &policy, self.encoder.jitter());
+                let _ = listener.map(|listener| listener.send(value.clone()));
+                (Ok(value), verdict)
             }
-            Err(error) => (Err(error.clone()), Verdict::Failed(Some(Arc::new(error)))),
+            Some(Err(error)) => failed(error.into()),
+            None => (Err(LoadError::called_off()), Verdict::Abandoned),
         }
     }
 }

@@ -10,9 +10,10 @@ use futures_util::future::BoxFuture;
 use super::cache::TypedCache;
 use super::cached::Cached;
 use super::error::LoadError;
-use super::load::Reason;
+use super::load::Loader;
+use super::reason::Reason;
 use crate::api::{Cache, CachePolicy};
-use crate::front_end::{Answer, FetchMode, Key, KeyBuf, Refusal, Tag};
+use crate::front_end::{Answer, FetchMode, Key, KeyBuf, Receipt, Refusal, Scope, Tag};
 use crate::load::run_uncached;
 use crate::pipeline::visit_memory;
 use crate::telemetry::Meter;
@@ -27,7 +28,7 @@ pub(in crate::api) struct ValueName<'a> {
 
 impl ValueName<'_> {
     #[inline]
-    fn write<T>(self, buf: &mut KeyBuf) {
+    pub(super) fn write<T>(self, buf: &mut KeyBuf) {
         buf.mark(b'v');
         buf.field(self.name.as_bytes());
         buf.field(&self.version.to_le_bytes());
@@ -46,7 +47,7 @@ impl ValueName<'_> {
 pub struct Lookup<T, E>(State<T, E>);
 
 enum State<T, E> {
-    Hit(Option<Cached<T>>),
+    Hit(Option<Cached<T>>, Receipt),
     Miss(BoxFuture<'static, Result<Cached<T>, LoadError<E>>>),
 }
 
@@ -57,20 +58,18 @@ pub(in crate::api) fn fixed<T>(policy: CachePolicy) -> impl FnOnce(&T) -> CacheP
 
 /// `values` and `work`, which gives the policy and the load, are called only for a miss or a refresh.
 #[inline]
-pub(in crate::api) fn look_up<T, E, V, P, F, Fut>(
+pub(in crate::api) fn look_up<T, V, P, F>(
     cache: &Cache,
     meter: &Meter,
     name: ValueName<'_>,
     values: impl FnOnce() -> V,
     work: impl FnOnce() -> (P, F),
-) -> Lookup<T, E>
+) -> Lookup<T, F::Error>
 where
     T: Send + Sync + 'static,
-    E: Send + Sync + 'static,
     V: Borrow<TypedCache<T>>,
     P: FnOnce(&T) -> CachePolicy + Send + 'static,
-    F: FnOnce() -> Fut + Send + 'static,
-    Fut: Future<Output = Result<T, E>> + Send,
+    F: Loader<T>,
 {
     let prepare_load = || {
         let (values, (policy, load)) = (values(), work());
@@ -80,14 +79,15 @@ where
     let mut key = KeyBuf::new();
     name.write::<T>(&mut key);
     let hit = visit_memory(cache.parts(), meter, key.as_bytes(), |entry| {
-        Some((Cached::<T>::downcast(entry.value())?.marked(entry.serve()?), entry.claim()))
+        let value = Cached::<T>::downcast(entry.value())?.marked(entry.serve()?);
+        Some((value, entry.receipt(), entry.claim()))
     });
-    if let Some((value, claim)) = hit {
+    if let Some((value, receipt, claim)) = hit {
         if let Some(claim) = claim {
             let (front_end, load) = prepare_load();
             front_end.refresh(claim, load);
         }
-        return Lookup(State::Hit(Some(value)));
+        return Lookup(State::Hit(Some(value), receipt));
     }
 
     let (key, (front_end, load)) = (name.to_key::<T>(), prepare_load());
@@ -100,7 +100,7 @@ where
             // Another type of the same name has the key.
             Answer::Mismatch(_, load) => {
                 front_end.context().meter().count_bypass(Reason::Decoding as usize);
-                run_uncached(load).await
+                run_uncached(load, None).await
             }
             Answer::Refused(refusal) => Err(LoadError::of(refusal)),
         }
@@ -113,7 +113,10 @@ impl<T, E> Future for Lookup<T, E> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.get_mut().0 {
-            State::Hit(value) => Poll::Ready(Ok(value.take().expect("polled after completion"))),
+            State::Hit(value, receipt) => {
+                Scope::note_receipt(receipt);
+                Poll::Ready(Ok(value.take().expect("polled after completion")))
+            }
             State::Miss(future) => future.as_mut().poll(cx),
         }
     }

@@ -18,7 +18,7 @@ use http::Extensions;
 use tower_levee_core::Cache;
 
 use super::RequestFlags;
-use super::nesting::OuterLoad;
+use super::outer::OuterLoad;
 use super::write::ReadMark;
 use crate::http::config::Config;
 

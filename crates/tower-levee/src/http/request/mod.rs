@@ -4,10 +4,11 @@ pub(super) mod body;
 pub(super) mod extensions;
 pub(super) mod inputs;
 pub(super) mod key;
-pub(super) mod nesting;
+pub(super) mod outer;
 pub(super) mod removal;
 pub(super) mod write;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use http::header::HOST;
@@ -17,6 +18,7 @@ use tower_levee_core::front_end::{Key, LayerContext, Tag};
 use url::Url;
 
 use super::config::Config;
+use super::entry::StoredResponse;
 
 /// What is learnt about a request while its key is written.
 #[derive(Clone, Copy, Debug, Default)]
@@ -65,14 +67,19 @@ pub(crate) struct MissContext {
     /// See [`RequestView::lossy_uri`].
     pub lossy_uri: Option<Uri>,
     pub grpc_policy: Option<Arc<CachePolicy>>,
-    /// The request is part of an outer layer's load that has an origin slot.
-    pub has_outer_slot: bool,
 }
 
 /// The URL of a request, against which a response's `Location` is resolved.
 pub(crate) fn url_of(uri: &Uri, headers: &HeaderMap) -> Option<Url> {
     let host = uri.host().or_else(|| headers.get(HOST)?.to_str().ok()).unwrap_or("localhost");
     Url::parse(&format!("http://{host}{}", uri.path_and_query()?)).ok()
+}
+
+impl MissContext {
+    /// Whether an entry's value is a response that suits the request.
+    pub fn accepts(&self, value: &(dyn Any + Send + Sync)) -> bool {
+        value.downcast_ref::<StoredResponse>().is_some_and(|stored| stored.suits(&self.into()))
+    }
 }
 
 impl RequestView<'_> {

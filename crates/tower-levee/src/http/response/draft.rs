@@ -20,7 +20,6 @@ use crate::http::entry::StoredResponse;
 use crate::http::entry::format::{self, StoredParts};
 use crate::http::protocol::Outcome;
 use crate::http::request::MissContext;
-use crate::http::request::nesting::InnerReport;
 use crate::http::revalidate::Renewed;
 use crate::http::rules::freshness::{Exchange, Shareable};
 use crate::http::rules::names::without;
@@ -34,7 +33,10 @@ pub(crate) struct LoadSummary<'a> {
     pub miss: &'a MissContext,
     /// This layer's policy for the request.
     pub policy: CachePolicy,
-    pub inner_layers: InnerReport,
+    /// That of the layers further in which have let the request through.
+    pub inner_policy: CachePolicy,
+    /// A layer further in keeps the response itself, or has sent the request past its cache.
+    pub is_kept_apart: bool,
     pub renewed: Option<Renewed<'a>>,
     /// The time from sending the request until the response's head.
     pub delay: Duration,
@@ -100,7 +102,7 @@ impl Draft {
         let is_in_doubt = load.renewed.is_some_and(|renewed| !renewed.is_confirmed);
         if field::is_media_type(headers.get(CONTENT_TYPE), "text/event-stream") {
             return Err(refuse(Reason::EventStream));
-        } else if load.inner_layers.vetoed {
+        } else if load.is_kept_apart {
             return Err(refuse(Reason::InnerLayer));
         } else if status.is_informational() {
             return Err(refuse(Reason::Status));
@@ -115,8 +117,8 @@ impl Draft {
             declared.soft_timeout = declared.soft_timeout.or(previous.lifetime().soft_timeout);
         }
         let mut this_layer = policy::for_status(config, status, load.policy.clone());
-        this_layer.no_store &= load.inner_layers.policy.ttl.is_none();
-        let defaults = load.inner_layers.policy.clone().or(&this_layer);
+        this_layer.no_store &= load.inner_policy.ttl.is_none();
+        let defaults = load.inner_policy.clone().or(&this_layer);
         let jittered = |mut policy: CachePolicy| {
             policy.ttl = policy.ttl.map(|ttl| layer.jittered(ttl));
             policy
@@ -206,7 +208,7 @@ impl Draft {
     pub fn head(&self, body: Reader, room: Room) -> Option<Box<Fill>> {
         let (lifetime, tags) = self.storage.clone()?;
         let (value, size) = StoredResponse::decode(format::encode(&self.parts), Some(body))?;
-        Some(Box::new(Fill { value, size, encode: Box::new(|_| ()), lifetime, tags, room }))
+        Some(Box::new(Fill { value, size, encode: None, lifetime, tags, room }))
     }
 
     /// Judges the body and its trailers, and makes the entry.
@@ -235,7 +237,7 @@ impl Draft {
             return Err(NotStored { reason: Reason::Failed, verdict });
         };
         let encode = Box::new(move |out: &mut Vec<u8>| out.extend_from_slice(&payload));
-        Ok(Box::new(Fill { value, size, encode, lifetime, tags, room }))
+        Ok(Box::new(Fill { value, size, encode: Some(encode), lifetime, tags, room }))
     }
 }
 
@@ -243,7 +245,7 @@ impl Draft {
 fn tags_of(response: &Parts, load: &LoadSummary<'_>) -> Option<Vec<Tag>> {
     let listed = tags::of_response(&response.headers)?;
     let declared = response.extensions.get::<CachePolicy>();
-    let policies = declared.into_iter().chain([&load.inner_layers.policy, &load.policy]);
+    let policies = declared.into_iter().chain([&load.inner_policy, &load.policy]);
     let names = listed.iter().chain(policies.flat_map(|policy| &policy.tags));
     let mut known = load.renewed.map_or(Vec::new(), |renewed| renewed.previous.tags().to_vec());
     if load.miss.normal_path != load.miss.key.subject() {

@@ -1,11 +1,11 @@
 //! The end of a load: the origin's response goes to its caller, and a verdict to the engine.
 
 use bytes::Bytes;
-use http::header::{AGE, ETAG};
+use http::header::{AGE, ETAG, Entry};
 use http::response::Parts;
 use http::{HeaderValue, Response};
 use http_body::Body;
-use tower_levee_core::front_end::{Room, Unfinished, Verdict};
+use tower_levee_core::front_end::{Flaw, Room, Scope, Unfinished, Verdict};
 
 use super::Marker;
 use super::draft::{Draft, NotStored, not_stored};
@@ -13,6 +13,7 @@ use super::narrow::{narrow, narrow_open};
 use crate::http::body::{CacheBody, FullBody, buffer, declared_length, share};
 use crate::http::request::MissContext;
 use crate::http::rules::conditional::Validators;
+use crate::http::status::CACHE_STATUS;
 use crate::http::{CacheStatus, Reason};
 
 pub(crate) type Reply<R> = (Response<CacheBody<R>>, Verdict);
@@ -115,6 +116,27 @@ pub(crate) fn stream<R: Body<Data = Bytes>>(
     // The load may have been sent as a GET without its caller's conditions.
     narrow_open(&mut response, &miss.into());
     (response, why.verdict)
+}
+
+/// Corrects the status of a reply that cannot be stored because of what its load has read.
+pub(crate) fn mark_flaw<B>(miss: &MissContext, response: &mut Response<B>, scope: &Scope) {
+    let reason = match scope.flaw() {
+        Some(Flaw::Stale) if !scope.is_kept_apart() => Reason::StalePart,
+        Some(Flaw::Tags) => Reason::Tags,
+        _ => return,
+    };
+    let status = count_not_stored(miss, reason);
+    match response.headers_mut().entry(CACHE_STATUS) {
+        Entry::Occupied(mut labels) if miss.config.adds_status_header => {
+            labels.iter_mut().rev().take(1).for_each(|ours| *ours = status.label());
+        }
+        // What is stale always says so.
+        _ if reason == Reason::StalePart => {
+            _ = response.headers_mut().append(CACHE_STATUS, status.label())
+        }
+        _ => {}
+    }
+    Marker::extension_only(&miss.config, status).apply(response);
 }
 
 fn count_not_stored(miss: &MissContext, reason: Reason) -> CacheStatus {

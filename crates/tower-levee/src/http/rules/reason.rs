@@ -78,4 +78,6 @@ reasons! {
     Failed = "failed", "miss";
     /// The request has an extension of an unknown type, which might say who the caller is.
     Extension = "extension", "bypass";
+    /// The response was made from a cached value or response that was stale, or has expired since.
+    StalePart = "stale-part", "miss";
 }

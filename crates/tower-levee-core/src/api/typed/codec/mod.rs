@@ -1,12 +1,18 @@
 //! How a typed value becomes bytes in Redis.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+mod message_pack;
+mod outline;
+mod unwritten;
+
+pub use self::message_pack::MessagePack;
 
 /// Any error.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Turns values into bytes for Redis, and back.
+///
+/// With Redis, each loaded value is encoded and decoded again, and its callers get the copy. So they
+/// see what every other instance will.
 ///
 /// A format that leaves out field names can read one struct's bytes as another's. With such a
 /// format, raise the [`version`](crate::TypedCache::version) whenever the type changes.
@@ -16,19 +22,11 @@ pub trait Codec<T>: Send + Sync + 'static {
 
     /// An error is a miss.
     fn decode(&self, bytes: &[u8]) -> Result<T, BoxError>;
-}
 
-/// The default codec: MessagePack with field names. Reordered fields are read correctly, and a
-/// struct that no longer fits is a miss.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct MessagePack;
-
-impl<T: Serialize + DeserializeOwned> Codec<T> for MessagePack {
-    fn encode(&self, value: &T) -> Result<Vec<u8>, BoxError> {
-        Ok(rmp_serde::to_vec_named(value)?)
-    }
-
-    fn decode(&self, bytes: &[u8]) -> Result<T, BoxError> {
-        Ok(rmp_serde::from_slice(bytes)?)
+    /// Whether `copy`, which was encoded from `value` and decoded again, is the same value. If not,
+    /// `value` stays on the instance that loaded it. By default, any copy will do.
+    fn reads_back(&self, value: &T, copy: &T) -> bool {
+        let _ = (value, copy);
+        true
     }
 }

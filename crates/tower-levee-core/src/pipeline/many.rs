@@ -1,0 +1,55 @@
+//! A batch's way. Its keys are read together, and each one that misses then goes the way of a single
+//! request, with a seat that joins their loads.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::{Pipeline, Tiers};
+use crate::load::{Answer, BatchCall, FetchMode, Load, Seat, run_uncached};
+use crate::memory::RefreshClaim;
+
+/// Answers each key, in their order. `load` gives the load of the key at an index.
+pub(crate) async fn fetch_many<L: Load>(
+    mut keys: Vec<Tiers>,
+    load: impl Fn(usize) -> L,
+) -> Vec<Answer<L>> {
+    let mut answers: Vec<_> = keys.iter().map(|_| None).collect();
+    let (mut missed, mut own_keys) = (Vec::new(), Vec::new());
+    let all_found = Tiers::read_together(&mut keys).await;
+    for (index, (tiers, found)) in keys.into_iter().zip(all_found).enumerate() {
+        match tiers.hit(found.entry.as_ref(), found.source) {
+            _ if tiers.is_being_loaded_around() => own_keys.push(index),
+            Some(hit) => {
+                tiers.report(&hit);
+                answers[index] = Some(Answer::Hit(hit));
+            }
+            None => missed.push((index, tiers, found)),
+        }
+    }
+
+    let seats = Seat::all(missed.iter().map(|&(index, ..)| index).collect::<Vec<_>>().into_iter());
+    let fetches = missed.into_iter().zip(seats).map(|((index, tiers, found), seat)| {
+        let pipeline = Pipeline { tiers, seat: Some(seat) };
+        let fetch = pipeline.fetch_after(Some(found), load(index), FetchMode::Shared);
+        async move { (index, fetch.await) }
+    });
+    for (index, answer) in join_all(fetches.collect::<Vec<_>>()).await {
+        answers[index] = Some(answer);
+    }
+
+    // A loader has asked for keys of its own batch, and would wait for itself.
+    let call = Arc::new(BatchCall::new(own_keys.clone()));
+    for index in own_keys {
+        answers[index] = Some(Answer::Own(run_uncached(load(index), Some(call.clone())).await));
+    }
+    answers.into_iter().flatten().collect()
+}
+
+/// Starts the background work of several keys, which then share one call of the origin.
+pub(crate) fn refresh_many<L: Load>(keys: Vec<(Tiers, RefreshClaim)>, load: impl Fn(usize) -> L) {
+    let seats = Seat::all(0..keys.len());
+    for (index, ((tiers, claim), seat)) in keys.into_iter().zip(seats).enumerate() {
+        Pipeline { tiers, seat: Some(seat) }.refresh(claim, load(index));
+    }
+}

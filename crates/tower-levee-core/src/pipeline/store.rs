@@ -1,0 +1,234 @@
+//! The store: in memory at once, and in Redis after the callers have their answers.
+
+use std::sync::Arc;
+
+use super::tiers::Tiers;
+use crate::instance::Parts;
+use crate::load::*;
+use crate::model::{Entry, EntryMeta, Source, Start, Tag};
+use crate::remote::{Fence, Outcome};
+use crate::runtime::Time;
+use crate::telemetry::Event;
+
+/// The end of a load, and what it means for its key and for the load around it.
+pub(super) struct Ending<'a> {
+    pub tiers: &'a Tiers,
+    /// The load's own.
+    pub scope: &'a Scope,
+    pub start: Start,
+    /// When the origin began to answer. The entry's age counts from here.
+    pub dated: Time,
+}
+
+impl Ending<'_> {
+    /// Carries out a verdict in memory. Gives what the waiters get, and what is left to store.
+    pub fn apply(
+        &self,
+        verdict: Verdict,
+        permit: Option<WritePermit>,
+    ) -> (Landing, Option<PendingStore>) {
+        let (tiers, Parts { memory, .. }) = (self.tiers, self.tiers.parts());
+        self.report_reads();
+        let (landing, outcome) = match verdict {
+            Verdict::Store(fill) => return self.keep(*fill, permit),
+            Verdict::Unstored(fill) => {
+                memory.remove_key(tiers.key());
+                (self.share(&fill), Outcome::Removed)
+            }
+            Verdict::Uncacheable(why, tags) => (Landing::LoadAlone, self.retire(why, &tags)),
+            Verdict::Partial | Verdict::Unfinished(_) => (Landing::LoadAlone, Outcome::NotStored),
+            Verdict::Failed(shared) => (Landing::Refused(Refusal::Failed(shared)), Outcome::Failed),
+            Verdict::Abandoned => (Landing::StartAgain, Outcome::Released),
+        };
+        release(permit, outcome);
+        (landing, None)
+    }
+
+    /// The same for a load that has passed its timeout, and so stores nothing.
+    pub fn apply_too_late(&self, verdict: Verdict) {
+        self.report_reads();
+        match verdict {
+            Verdict::Store(fill) | Verdict::Unstored(fill) => _ = self.share(&fill),
+            Verdict::Unfinished(Unfinished { head, .. }) => _ = self.go_on(head),
+            Verdict::Uncacheable(why, tags) => _ = self.retire(why, &tags),
+            _ => {}
+        }
+    }
+
+    /// The load goes on after its caller's answer. Gives what waiters get meanwhile, if it has a `head`.
+    pub fn go_on(&self, head: Option<Box<Fill>>) -> Option<Landing> {
+        let reads = self.scope.inheritance()?;
+        self.tiers.scope().inheritance().inspect(|outer| outer.follow(reads));
+        Some(match self.share(&*head?) {
+            Landing::Entry(head, _) => Landing::Head(head, reads.clone()),
+            landing => landing,
+        })
+    }
+
+    fn keep(&self, fill: Fill, permit: Option<WritePermit>) -> (Landing, Option<PendingStore>) {
+        let (tiers, Parts { memory, ledger, hit_for_pass, slots, .. }) =
+            (self.tiers, self.tiers.parts());
+        let is_reusable = fill.lifetime.is_reusable();
+        let (entry, flaw) = self.make_entry(&fill);
+        match flaw {
+            None if ledger.admit(&entry) => memory.insert(&entry, |_| true),
+            None => tiers.meter().count(Event::Invalidated),
+            Some(_) => entry.retire(),
+        }
+        let (landing, outcome) = match flaw {
+            Some(Flaw::Tags) => (Landing::LoadAlone, self.retire(Uncacheable::TooLarge, &[])),
+            _ if !is_reusable => {
+                // Every request must ask the origin, so there is nothing to share or to queue
+                // for. The copy in memory lets them ask conditionally.
+                slots.note_unstored(tiers.route());
+                hit_for_pass.mark(tiers.key(), entry.named_tags(), self.start, tiers.now());
+                (Landing::LoadAlone, Outcome::Uncacheable)
+            }
+            Some(Flaw::Stale) => (Landing::Entry(entry, Source::Flight), Outcome::NotStored),
+            None => {
+                tiers.route().note_stored();
+                hit_for_pass.unmark(tiers.key());
+                let Fill { encode, mut room, size, .. } = fill;
+                let landing = Landing::Entry(entry.clone(), Source::Flight);
+                match encode {
+                    Some(encode) if permit.is_some() && room.try_grow_to(size) => {
+                        let pending = |permit| PendingStore { entry, encode, permit, room };
+                        return (landing, permit.map(pending));
+                    }
+                    Some(_) => (landing, Outcome::NotStored),
+                    None => {
+                        entry.never_visit();
+                        (landing, Outcome::Removed)
+                    }
+                }
+            }
+        };
+        release(permit, outcome);
+        (landing, None)
+    }
+
+    /// What waiters get of a value that is not stored.
+    fn share(&self, fill: &Fill) -> Landing {
+        let (entry, flaw) = self.make_entry(fill);
+        // It never goes into memory, so a soft purge rules it out like any other.
+        entry.retire();
+        match flaw {
+            Some(Flaw::Tags) => Landing::LoadAlone,
+            _ => Landing::Entry(entry, Source::Flight),
+        }
+    }
+
+    /// Removes the old entry, for a reply that nobody else may have.
+    fn retire(&self, why: Uncacheable, tags: &[Tag]) -> Outcome {
+        let (tiers, parts) = (self.tiers, self.tiers.parts());
+        tiers.scope().note_tags(parts, tags);
+        parts.memory.remove_key(tiers.key());
+        if why == Uncacheable::Rejected {
+            return Outcome::Removed;
+        }
+        parts.hit_for_pass.mark(tiers.key(), tags, self.start, tiers.now());
+        if why == Uncacheable::Forbidden {
+            parts.slots.note_unstored(tiers.route());
+        }
+        Outcome::Uncacheable
+    }
+
+    /// Whatever becomes of the reply, the load around this one has used what this one has read.
+    fn report_reads(&self) {
+        if let Some((outer, reads)) = self.tiers.scope().inheritance().zip(self.scope.inheritance())
+        {
+            outer.add_load(reads);
+        }
+    }
+
+    /// The load's entry, with what it inherits. The load around this one is told of it.
+    fn make_entry(&self, fill: &Fill) -> (Arc<Entry>, Option<Flaw>) {
+        let (tiers, parts) = (self.tiers, self.tiers.parts());
+        let (key, now) = (tiers.key(), tiers.now());
+        let mut inherited = self.scope.inheritance().map(|it| it.sum()).unwrap_or_default();
+        inherited.tags.remove(&key.subject());
+        inherited.add_tags(&fill.tags);
+        let flaw = inherited.flaw(now);
+
+        let mut lifetime = fill.lifetime.capped();
+        lifetime.fresh = lifetime.fresh.min(inherited.fresh_until - self.dated);
+        let meta = EntryMeta {
+            id: parts.config.random.draw(),
+            tags: key.implicit_tags().into_iter().chain(inherited.tags).collect(),
+            loaded_at: self.dated,
+            lifetime,
+            load_time: now - self.start.time + inherited.load_time,
+        };
+        // Without a fleet, there is no purge that the load could have missed.
+        let known_at = if parts.config.has_redis { self.start.time } else { now };
+        let start = Start { time: known_at.min(inherited.known_at), ..self.start };
+        let entry =
+            Entry::new(key.clone(), fill.value.clone(), fill.size, meta, start, &parts.config);
+
+        // What must be asked for each time has no life to pass on, any more than a bypass has.
+        match fill.lifetime.is_reusable() {
+            true => tiers.scope().note_loaded(parts, &entry),
+            false => tiers.scope().note_tags(parts, entry.named_tags()),
+        }
+        (entry, flaw)
+    }
+}
+
+/// Returns whether Redis has got the entry.
+pub(super) async fn to_redis(tiers: &Tiers, pending: Option<PendingStore>) -> bool {
+    let Some(PendingStore { entry, encode, permit, room }) = pending else { return false };
+    let (parts, began) = (tiers.parts(), tiers.now());
+    let fence_held = write(parts, &entry, encode, &permit).await;
+    drop(room);
+    match fence_held {
+        Some(true) => entry.confirm(began, &parts.config),
+        // Another load of the key has come between, and its data may be newer.
+        Some(false) => parts.memory.remove(&entry),
+        None => {}
+    }
+    permit.release(fence_held.is_none().then_some(Outcome::NotStored));
+    fence_held == Some(true)
+}
+
+/// Writes an entry to Redis without undoing a purge, and returns whether the fence held. `None`
+/// if a purge has overtaken the load, or Redis has failed.
+///
+/// The tokens are taken *before* the bus counter is read. A purge that removes a token after
+/// that ends the entry. One that removed it earlier has announced itself earlier still, so
+/// catching up with the counter brings it into the ledger.
+async fn write(parts: &Parts, entry: &Entry, encode: Encode, permit: &WritePermit) -> Option<bool> {
+    let Parts { purges, ledger, .. } = parts;
+    let session = purges.usable_session()?;
+    let tokens = session.take_tokens(entry).await.ok()?;
+    purges.catch_up(&session).await.ok()?;
+    let is_overtaken = ledger.has_purged(entry) || entry.is_expired_early();
+    if is_overtaken || purges.bus().is_purging(&entry.meta().tags) {
+        return None;
+    }
+    session.write(entry, tokens, encode, permit.fence()).await.ok()
+}
+
+/// Stores a value that no load has made, unless a purge has come since the call began. Returns
+/// whether the fleet has it.
+pub(crate) async fn set(mut tiers: Tiers, verdict: Verdict) -> bool {
+    tiers.leave_scope();
+    let (start, permit) = (tiers.start(), permit_without_lease(&tiers, Fence::None));
+    let named = if let Verdict::Store(fill) = &verdict { &fill.tags[..] } else { &[] };
+    let tags = [&tiers.key().implicit_tags(), named].concat();
+    if tiers.parts().ledger.has_any_since(&tags, tiers.arrival().position) {
+        return false;
+    }
+    let ending = Ending { tiers: &tiers, scope: tiers.scope(), start, dated: tiers.now() };
+    let (_, pending) = ending.apply(verdict, permit);
+    to_redis(&tiers, pending).await || !tiers.parts().link.is_configured()
+}
+
+pub(super) fn permit_without_lease(tiers: &Tiers, fence: Fence) -> Option<WritePermit> {
+    tiers.parts().purges.usable_session().map(|_| WritePermit::without_lease(fence))
+}
+
+pub(super) fn release(permit: Option<WritePermit>, outcome: Outcome) {
+    if let Some(permit) = permit {
+        permit.release(Some(outcome));
+    }
+}
