@@ -4,7 +4,8 @@
 //! |---|---|
 //! | start, kill, freeze and query a server | [`Redis`], [`Certificates`] |
 //! | fail over, or move a slot | [`Sentinel`], [`Cluster`] |
-//! | delay, cut, hold or count one instance's traffic | [`Proxy`] |
+//! | delay, throttle, cut, hold or count one instance's traffic | [`Proxy`] |
+//! | imitate a managed service | [`Restriction`] |
 //! | count, hold or fail loads | [`Origin`] |
 //! | wait for a condition, or read what was logged | [`eventually`], [`Logs`] |
 //!
@@ -43,8 +44,8 @@ mod wait;
 pub use hold::Hold;
 pub use logs::Logs;
 pub use origin::{Mode, Origin, OriginError};
-pub use proxy::{Command, Links, Message, Proxy};
-pub use redis::{Certificates, Cluster, Migration, Redis, RedisBuilder, Sentinel};
+pub use proxy::{Command, Links, Message, Proxy, Restriction};
+pub use redis::{Certificates, Cluster, Migration, Redis, RedisBuilder, Sentinel, server_version};
 pub use resp::{Connection, Reply};
 pub use wait::{PATIENCE, eventually, within};
 

@@ -20,13 +20,29 @@ pub(crate) struct Port {
 
 impl Port {
     pub(crate) fn reserve() -> Self {
+        Self::find(Self::claim)
+    }
+
+    /// A cluster node's port, and the one for its gossip, which Redis 6.2 cannot be told to move.
+    pub(crate) fn reserve_for_cluster() -> (Self, Self) {
+        Self::find(|number| {
+            let lower = if RANGE.contains(&(u32::from(number) + 10_000)) {
+                number
+            } else {
+                number - 10_000
+            };
+            Ok((Self::claim(lower)?, Self::claim(lower + 10_000)?))
+        })
+    }
+
+    fn find<T>(claim: impl Fn(u16) -> io::Result<T>) -> T {
         static TRIED: AtomicU32 = AtomicU32::new(0);
         // Processes start far apart and move forward, so a port is not soon used twice.
         let start = std::process::id().wrapping_mul(7919);
         RANGE
             .map(|_| start.wrapping_add(TRIED.fetch_add(1, Ordering::Relaxed)))
             .map(|n| RANGE.start + n % (RANGE.end - RANGE.start))
-            .find_map(|number| Self::claim(number as u16).ok())
+            .find_map(|number| claim(number as u16).ok())
             .expect("no free port on loopback")
     }
 

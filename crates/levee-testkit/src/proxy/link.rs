@@ -15,7 +15,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep_until};
 
 use super::traffic::Push;
-use super::{Command, Links, Shared, routes};
+use super::{Command, Direction, Links, Shared, restriction, routes};
 use crate::lock;
 use crate::resp::{read_frame, to_wire};
 
@@ -82,13 +82,14 @@ impl Link {
 
         let upstream = async {
             tokio::join!(
-                read(shared, from_client, commands, |frame| self.note(shared, frame)),
+                read(shared, Direction::ToServer, from_client, commands, |frame| self
+                    .note(shared, frame)),
                 self.forward_commands(shared, queued_commands, to_server),
             )
         };
         let downstream = async {
             tokio::join!(
-                read(shared, from_server, replies, Some),
+                read(shared, Direction::ToClient, from_server, replies, Some),
                 self.forward_replies(shared, queued_replies, to_client),
             )
         };
@@ -127,6 +128,7 @@ impl Link {
                 shared.commands.pass(&item).await;
             }
             if self.travel(shared, None).await {
+                let wire = restriction::apply(&lock(&shared.restrictions), &item).unwrap_or(wire);
                 lock(&self.unanswered).push_back(item);
                 server.write_all(&wire).await?;
             }
@@ -177,13 +179,14 @@ impl Link {
         if !matches!(&frame, Frame::Error(text) if text.starts_with("NOSCRIPT")) {
             shared.replies.pass(&command).await;
         }
+        command.note_answer();
         let rewritten = routes::rewrite(&shared.routes, &command, &mut frame);
         Some(if rewritten { to_wire(&frame) } else { wire })
     }
 
     /// Waits out latency and any stall. False if the frame is lost.
     async fn travel(&self, shared: &Shared, due: Option<Instant>) -> bool {
-        if let Some(due) = due {
+        if let Some(due) = due.filter(|&due| due > Instant::now()) {
             sleep_until(due).await;
         }
         let mut faults = shared.faults.subscribe();
@@ -197,6 +200,7 @@ impl Link {
 /// Queues frames until the stream ends or stops being RESP2, or nothing takes them any more.
 async fn read<T>(
     shared: &Shared,
+    direction: Direction,
     mut stream: ReadHalf<'_>,
     queue: mpsc::Sender<Arrival<T>>,
     parse: impl Fn(Frame) -> Option<T>,
@@ -204,8 +208,7 @@ async fn read<T>(
     let mut buffer = BytesMut::new();
     loop {
         let (frame, wire) = read_frame(&mut stream, &mut buffer).await.ok()??;
-        let one_way = shared.faults.borrow().latency / 2;
-        let due = (!one_way.is_zero()).then(|| Instant::now() + one_way);
+        let due = shared.due(direction, wire.len());
         let item = parse(frame)?;
         queue.send(Arrival { item, wire, due }).await.ok()?;
     }

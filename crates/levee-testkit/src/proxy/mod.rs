@@ -1,9 +1,11 @@
 //! A proxy that understands RESP2 and misbehaves on request.
 
 mod link;
+mod restriction;
 mod routes;
 mod traffic;
 
+pub use restriction::Restriction;
 pub use traffic::{Command, Message};
 
 use std::fmt;
@@ -14,6 +16,7 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use self::link::Link;
 use self::routes::Route;
@@ -53,6 +56,9 @@ struct Shared {
     routes: Vec<Route>,
     faults: watch::Sender<Faults>,
     links: Mutex<Vec<Weak<Link>>>,
+    /// For each [`Direction`], when the link will have carried all that it has been given.
+    busy_until: [Mutex<Option<Instant>>; 2],
+    restrictions: Mutex<Vec<Restriction>>,
     commands: Checkpoint<Command>,
     replies: Checkpoint<Command>,
     messages: Checkpoint<Message>,
@@ -60,9 +66,16 @@ struct Shared {
     record: Mutex<Record>,
 }
 
+#[derive(Clone, Copy)]
+enum Direction {
+    ToServer,
+    ToClient,
+}
+
 #[derive(Default)]
 struct Faults {
     latency: Duration,
+    bytes_per_second: Option<u64>,
     stalled: Option<Links>,
     refusing: bool,
 }
@@ -115,6 +128,17 @@ impl Proxy {
         self.change(|faults| faults.latency = latency);
     }
 
+    /// Carries at most this much in each direction. All connections share one queue that never
+    /// drops anything, so even the smallest frame waits for every byte that came before it.
+    pub fn set_bandwidth(&self, bytes_per_second: u64) {
+        self.change(|faults| faults.bytes_per_second = Some(bytes_per_second));
+    }
+
+    /// Behaves as a service with these restrictions and no others, on open connections too.
+    pub fn restrict(&self, restrictions: &[Restriction]) {
+        *lock(&self.shared.restrictions) = restrictions.to_vec();
+    }
+
     /// Closes the connections that are open now, and loses what they still carried.
     pub fn cut(&self, links: Links) {
         self.open(links).iter().for_each(|link| link.cut());
@@ -151,7 +175,8 @@ impl Proxy {
         *lock(&self.shared.message_filter) = Some(Box::new(matches));
     }
 
-    /// Ends latency, stalls, refusal and the loss of messages. Holds and black holes stay.
+    /// Ends latency, throttling, stalls, refusal and the loss of messages. Holds, black holes and
+    /// restrictions stay.
     pub fn heal(&self) {
         *lock(&self.shared.message_filter) = None;
         self.change(|faults| *faults = Faults::default());
@@ -197,6 +222,13 @@ impl Proxy {
     /// How many of [`commands`](Self::commands) match.
     pub fn count(&self, matches: impl Fn(&Command) -> bool) -> usize {
         self.commands().into_iter().filter(matches).count()
+    }
+
+    /// How many round trips the answered [`commands`](Self::commands) that match took, one after
+    /// another. Those that were in flight together count once, so set a latency in which a
+    /// pipeline is sent whole.
+    pub fn round_trips(&self, matches: impl Fn(&Command) -> bool) -> usize {
+        Command::longest_chain(self.commands().into_iter().filter(matches))
     }
 
     /// How many bytes clients have been sent.
@@ -252,6 +284,17 @@ impl Shared {
             links.push(Arc::downgrade(&link));
             relays.spawn(async move { link.run(&shared, client, server).await });
         }
+    }
+
+    /// When a frame of `len` bytes that enters the link now comes out. `None` is at once.
+    fn due(&self, direction: Direction, len: usize) -> Option<Instant> {
+        let Faults { latency, bytes_per_second, .. } = *self.faults.borrow();
+        let carried = bytes_per_second.map(|rate| {
+            let mut busy_until = lock(&self.busy_until[direction as usize]);
+            let start = busy_until.map_or_else(Instant::now, |busy| busy.max(Instant::now()));
+            *busy_until.insert(start + Duration::from_secs_f64(len as f64 / rate as f64))
+        });
+        carried.or_else(|| (!latency.is_zero()).then(Instant::now)).map(|it| it + latency / 2)
     }
 
     fn drops(&self, message: &Message) -> bool {

@@ -1,13 +1,19 @@
 //! What passes through a proxy, as predicates see it.
 
-use std::sync::Arc;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use bytes::Bytes;
 use redis_protocol::resp2::types::OwnedFrame as Frame;
 
 /// A command that a client sent.
-#[derive(Clone, Debug)]
-pub struct Command(Arc<[Bytes]>);
+#[derive(Clone)]
+pub struct Command {
+    words: Arc<[Bytes]>,
+    sent: Instant,
+    answered: Arc<OnceLock<Instant>>,
+}
 
 impl Command {
     pub(super) fn parse(frame: Frame) -> Option<Self> {
@@ -19,12 +25,31 @@ impl Command {
             _ => None,
         });
         let words: Arc<[Bytes]> = words.collect::<Option<_>>()?;
-        (!words.is_empty()).then_some(Self(words))
+        (!words.is_empty()).then(|| Self { words, sent: Instant::now(), answered: Arc::default() })
+    }
+
+    /// Its reply is about to reach the client.
+    pub(super) fn note_answer(&self) {
+        self.answered.get_or_init(Instant::now);
+    }
+
+    /// The longest chain among `commands` in which each was sent after the reply to the one before.
+    pub(super) fn longest_chain(commands: impl Iterator<Item = Self>) -> usize {
+        let mut spans: Vec<_> =
+            commands.filter_map(|it| Some((*it.answered.get()?, it.sent))).collect();
+        spans.sort_unstable();
+        let mut chain = Vec::new();
+        for (answered, sent) in spans {
+            if chain.last().is_none_or(|&last| last <= sent) {
+                chain.push(answered);
+            }
+        }
+        chain.len()
     }
 
     /// Whether it has this name, in any case.
     pub fn is(&self, name: &str) -> bool {
-        self.0[0].eq_ignore_ascii_case(name.as_bytes())
+        self.words[0].eq_ignore_ascii_case(name.as_bytes())
     }
 
     /// Whether it is `EVALSHA` or `EVAL`.
@@ -34,7 +59,7 @@ impl Command {
 
     /// Everything after the name.
     pub fn args(&self) -> &[Bytes] {
-        &self.0[1..]
+        &self.words[1..]
     }
 
     /// The keys that a script declares. Empty for any other command.
@@ -56,7 +81,13 @@ impl Command {
 
     /// Whether it is any of the `SUBSCRIBE` and `UNSUBSCRIBE` commands.
     pub(super) fn changes_subscriptions(&self) -> bool {
-        self.0[0].to_ascii_lowercase().ends_with(b"subscribe")
+        self.words[0].to_ascii_lowercase().ends_with(b"subscribe")
+    }
+}
+
+impl fmt::Debug for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.words.fmt(f)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::process::CONFIG_FILE;
+use super::process::{CONFIG_FILE, server_version};
 use super::server::{ADMIN, SOCKET_FILE};
 use super::{Certificates, Redis};
 use crate::port::Port;
@@ -64,8 +64,13 @@ impl RedisBuilder {
     pub fn reserve(self) -> Redis {
         let dir = tempfile::Builder::new().prefix("levee-").tempdir();
         let dir = dir.expect("cannot create the server's directory");
-        let port = Port::reserve();
-        let cluster_port = (self.role == Role::ClusterNode).then(Port::reserve);
+        let (port, cluster_port) = match self.role {
+            Role::ClusterNode => {
+                let (port, gossip) = Port::reserve_for_cluster();
+                (port, Some(gossip))
+            }
+            Role::Data | Role::Sentinel => (Port::reserve(), None),
+        };
 
         let mut lines = vec![
             "bind 127.0.0.1".to_owned(),
@@ -73,16 +78,17 @@ impl RedisBuilder {
             format!("unixsocket {:?}", dir.path().join(SOCKET_FILE)),
             format!("user {ADMIN} on nopass ~* &* +@all"),
             "save \"\"".to_owned(),
-            "enable-debug-command local".to_owned(),
             "repl-diskless-sync-delay 0".to_owned(),
         ];
+        if server_version() >= (7, 0) {
+            lines.push("enable-debug-command local".to_owned());
+        }
         match &self.tls {
             Some(certificates) => lines.extend(certificates.install(dir.path(), port.number())),
             None => lines.push(format!("port {}", port.number())),
         }
-        if let Some(port) = &cluster_port {
+        if cluster_port.is_some() {
             lines.push("cluster-enabled yes".to_owned());
-            lines.push(format!("cluster-port {}", port.number()));
         }
         lines.extend(self.lines);
         fs::write(dir.path().join(CONFIG_FILE), lines.join("\n") + "\n")
@@ -93,7 +99,7 @@ impl RedisBuilder {
             args: Vec::from_iter((self.role == Role::Sentinel).then(|| "--sentinel".to_owned())),
             tls: self.tls.is_some(),
             port,
-            cluster_port,
+            _cluster_port: cluster_port,
             dir,
         }
     }

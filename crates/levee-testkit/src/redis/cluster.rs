@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use redis_protocol::redis_keyslot;
 
 use super::builder::Role;
-use super::{Migration, Redis, Topology};
+use super::{Migration, Redis, RedisBuilder, Topology};
 use crate::wait::poll_for;
 use crate::{Proxy, Reply};
 
@@ -21,17 +21,22 @@ pub struct Cluster {
 impl Cluster {
     /// Starts three primaries, and waits until every slot is served.
     pub async fn start() -> Self {
-        Self::form(SHARDS).await
+        Self::start_from(Redis::builder()).await
+    }
+
+    /// Like [`start`](Self::start), with these settings on every node.
+    pub async fn start_from(builder: RedisBuilder) -> Self {
+        Self::form(builder, SHARDS).await
     }
 
     /// Starts three primaries with a replica each, and waits until they could fail over.
     pub async fn start_with_replicas() -> Self {
-        Self::form(2 * SHARDS).await
+        Self::form(Redis::builder(), 2 * SHARDS).await
     }
 
     /// A `redis-cluster://` URL that lists every node.
     pub fn url(&self) -> String {
-        Topology::Cluster.url(self.nodes.iter().map(Redis::addr))
+        self.nodes[0].url_of(Topology::Cluster, &self.nodes)
     }
 
     /// A new proxy in front of every node.
@@ -105,6 +110,23 @@ impl Cluster {
         Migration::begin(self, redis_keyslot(key.as_ref()), source, target).await
     }
 
+    /// Makes a cluster that has no keys yet into one whose only shard is `owner`.
+    pub async fn give_all_slots_to(&self, owner: &Redis) {
+        // With the highest epoch, its claim wins on the other nodes.
+        owner.command(&["CLUSTER", "BUMPEPOCH"]).await;
+        let id = owner.node_id().await;
+        let mut connection = crate::Connection::open(owner.addr()).await;
+        for slot in 0..SLOTS {
+            connection.send(&["CLUSTER", "SETSLOT", &slot.to_string(), "NODE", &id]).await;
+        }
+        for _ in 0..SLOTS {
+            connection.receive().await;
+        }
+        for shard in 1..=SHARDS {
+            self.await_owner((shard * SLOTS / SHARDS - 1) as u16, owner).await;
+        }
+    }
+
     pub(super) async fn await_owner(&self, slot: u16, node: &Redis) {
         poll_for("the slot has its new owner", || async {
             (self.agreed_owner(slot).await?.addr() == node.addr()).then_some(())
@@ -112,8 +134,8 @@ impl Cluster {
         .await;
     }
 
-    async fn form(size: usize) -> Self {
-        let mut builder = Redis::builder()
+    async fn form(builder: RedisBuilder, size: usize) -> Self {
+        let mut builder = builder
             .config("cluster-node-timeout 1500")
             .config("cluster-replica-validity-factor 0")
             .config("cluster-allow-replica-migration no");
@@ -124,9 +146,11 @@ impl Cluster {
             let epoch = (i + 1).to_string();
             node.command(&["CLUSTER", "SET-CONFIG-EPOCH", &epoch]).await;
             if i < SHARDS {
-                let first = (i * SLOTS / SHARDS).to_string();
-                let last = ((i + 1) * SLOTS / SHARDS - 1).to_string();
-                node.command(&["CLUSTER", "ADDSLOTSRANGE", &first, &last]).await;
+                let mut command = vec!["CLUSTER".to_owned(), "ADDSLOTS".to_owned()];
+                command.extend(
+                    (i * SLOTS / SHARDS..(i + 1) * SLOTS / SHARDS).map(|it| it.to_string()),
+                );
+                node.command(&command).await;
             }
             for other in &nodes[..i] {
                 node.meet(other).await;
@@ -177,9 +201,7 @@ impl Redis {
     }
 
     async fn meet(&self, other: &Redis) {
-        let gossip = other.cluster_port.as_ref().expect("it is a cluster node");
-        let (port, gossip) = (other.port_text(), gossip.number().to_string());
-        self.command(&["CLUSTER", "MEET", "127.0.0.1", &port, &gossip]).await;
+        self.command(&["CLUSTER", "MEET", "127.0.0.1", &other.port_text()]).await;
     }
 
     async fn replicate(&self, primary: &Redis) {

@@ -12,6 +12,7 @@ mod tls;
 pub use builder::RedisBuilder;
 pub use cluster::Cluster;
 pub use migration::Migration;
+pub use process::server_version;
 pub use sentinel::Sentinel;
 pub use server::Redis;
 pub use tls::Certificates;

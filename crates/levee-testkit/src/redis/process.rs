@@ -1,8 +1,11 @@
 //! One `redis-server` process.
 
+use std::ffi::OsString;
 use std::fs::File;
+use std::io;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
@@ -10,6 +13,32 @@ use nix::unistd::Pid;
 
 pub(super) const CONFIG_FILE: &str = "redis.conf";
 pub(super) const LOG_FILE: &str = "redis.log";
+
+/// The major and minor version of the server that the tests run.
+pub fn server_version() -> (u32, u32) {
+    static VERSION: LazyLock<(u32, u32)> = LazyLock::new(|| {
+        let output = Command::new(binary()).arg("--version").output().unwrap_or_else(cannot_run);
+        let text = String::from_utf8_lossy(&output.stdout);
+        let parse = || {
+            let mut numbers = text.split_once(" v=")?.1.split('.');
+            Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+        };
+        parse().unwrap_or_else(|| panic!("{:?} gives no version: {text}", binary()))
+    });
+    *VERSION
+}
+
+fn binary() -> OsString {
+    std::env::var_os("LEVEE_REDIS_SERVER").unwrap_or("redis-server".into())
+}
+
+fn cannot_run<T>(error: io::Error) -> T {
+    panic!(
+        "cannot run {:?}: {error}. Run the tests with `tests/run`, which installs Redis, or set \
+         LEVEE_REDIS_SERVER to a Redis 6.2 or later server binary",
+        binary()
+    )
+}
 
 /// Killed when dropped.
 #[derive(Debug)]
@@ -20,21 +49,15 @@ pub(super) struct Process {
 
 impl Process {
     pub(super) fn spawn(dir: &Path, args: &[String]) -> Self {
-        let binary = std::env::var_os("LEVEE_REDIS_SERVER").unwrap_or("redis-server".into());
         let log = File::create(dir.join(LOG_FILE)).expect("cannot create the server's log");
-        let child = Command::new(&binary)
+        let child = Command::new(binary())
             .arg(dir.join(CONFIG_FILE))
             .args(args)
             .stdin(Stdio::null())
             .stderr(log.try_clone().expect("cannot share the server's log"))
             .stdout(log)
             .spawn()
-            .unwrap_or_else(|error| {
-                panic!(
-                    "cannot run {binary:?}: {error}. Run the tests with `tests/run`, which \
-                     installs Redis, or set LEVEE_REDIS_SERVER to a Redis 7 or later server binary"
-                )
-            });
+            .unwrap_or_else(cannot_run);
         Self { child, frozen: false }
     }
 

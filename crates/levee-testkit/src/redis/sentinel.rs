@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 
 use super::builder::Role;
-use super::{Redis, Topology};
+use super::{Redis, RedisBuilder, Topology};
 use crate::Proxy;
 use crate::wait::poll_for;
 
@@ -23,14 +23,19 @@ impl Sentinel {
 
     /// Starts all five, and waits until they could fail over.
     pub async fn start() -> Self {
+        Self::start_from(Redis::builder()).await
+    }
+
+    /// Like [`start`](Self::start), with these settings on all five.
+    pub async fn start_from(builder: RedisBuilder) -> Self {
         let service = Self::SERVICE;
-        let primary = Redis::start().await;
+        let primary = builder.clone().start().await;
         let port = primary.port_text();
-        let replica = Redis::builder().config(format!("replicaof 127.0.0.1 {port}"));
+        let replica = builder.clone().config(format!("replicaof 127.0.0.1 {port}"));
         let replica = replica.start().await;
         replica.catch_up_with(&primary).await;
 
-        let mut builder = Redis::builder()
+        let mut builder = builder
             .config(format!("sentinel monitor {service} 127.0.0.1 {port} 2"))
             .config(format!("sentinel down-after-milliseconds {service} 1000"))
             .config(format!("sentinel failover-timeout {service} 3000"));
@@ -50,7 +55,7 @@ impl Sentinel {
 
     /// A `redis-sentinel://` URL that lists every sentinel.
     pub fn url(&self) -> String {
-        TOPOLOGY.url(self.sentinels.iter().map(Redis::addr))
+        self.sentinels[0].url_of(TOPOLOGY, &self.sentinels)
     }
 
     /// A new proxy in front of the sentinels and both servers.

@@ -27,7 +27,7 @@ pub struct Redis {
     pub(super) args: Vec<String>,
     pub(super) tls: bool,
     pub(super) port: Port,
-    pub(super) cluster_port: Option<Port>,
+    pub(super) _cluster_port: Option<Port>,
     pub(super) dir: TempDir,
 }
 
@@ -49,11 +49,17 @@ impl Redis {
 
     /// `redis://127.0.0.1:PORT`, or `rediss://` with TLS.
     pub fn url(&self) -> String {
-        if self.tls {
-            format!("rediss://{}", self.addr())
-        } else {
-            Topology::Standalone.url([self.addr()])
-        }
+        self.url_of(Topology::Standalone, [self])
+    }
+
+    /// The URL of `servers`, which speak TLS if this one does.
+    pub(super) fn url_of<'a>(
+        &self,
+        topology: Topology,
+        servers: impl IntoIterator<Item = &'a Self>,
+    ) -> String {
+        let url = topology.url(servers.into_iter().map(Self::addr));
+        if self.tls { url.replacen("redis", "rediss", 1) } else { url }
     }
 
     /// The URL with credentials, which must need no escaping. `user` may be empty.

@@ -4,10 +4,8 @@ use std::fmt;
 use std::fs;
 use std::path::Path;
 
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair,
-};
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 /// A new authority, with a certificate for a server on loopback and one for a client, all in PEM.
 #[derive(Clone)]
@@ -36,21 +34,23 @@ impl Certificates {
         (params.distinguished_name).push(DnType::CommonName, "levee test authority");
         let ca = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
 
-        let issue = |purpose| -> Result<_, rcgen::Error> {
+        let issue = |purposes| -> Result<_, rcgen::Error> {
             let mut params = CertificateParams::new(["localhost".into(), "127.0.0.1".into()])?;
-            params.extended_key_usages.push(purpose);
+            params.extended_key_usages = purposes;
             let key = KeyPair::generate()?;
             Ok((params.signed_by(&key, &ca)?.pem(), key.serialize_pem()))
         };
-        let (server_certificate, server_key) = issue(ExtendedKeyUsagePurpose::ServerAuth)?;
-        let (client_certificate, client_key) = issue(ExtendedKeyUsagePurpose::ClientAuth)?;
+        // Servers are each other's clients.
+        let (server_certificate, server_key) = issue(vec![ServerAuth, ClientAuth])?;
+        let (client_certificate, client_key) = issue(vec![ClientAuth])?;
         Ok(Self { ca: ca.pem(), client_certificate, client_key, server_certificate, server_key })
     }
 
     /// Writes the server's files into `dir`, and returns the configuration that uses them.
     pub(super) fn install(&self, dir: &Path, port: u16) -> Vec<String> {
-        let mut lines =
-            vec!["port 0".to_owned(), format!("tls-port {port}"), "tls-auth-clients no".to_owned()];
+        let settings = ["port 0", "tls-auth-clients no", "tls-replication yes", "tls-cluster yes"];
+        let mut lines = Vec::from(settings.map(str::to_owned));
+        lines.push(format!("tls-port {port}"));
         for (setting, pem) in [
             ("tls-ca-cert-file", &self.ca),
             ("tls-cert-file", &self.server_certificate),

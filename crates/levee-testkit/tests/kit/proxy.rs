@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use levee_testkit::{Connection, Links, Proxy, Redis, Reply, eventually};
+use levee_testkit::{Connection, Links, Proxy, Redis, Reply, Restriction, eventually};
 
 use crate::is_silent;
 
@@ -151,4 +151,55 @@ async fn commands_and_returned_bytes_are_recorded() {
     assert_eq!(s.proxy.commands().len(), 2);
     assert_eq!(s.proxy.count(|command| command.is("GET")), 1);
     assert_eq!(s.proxy.bytes_returned(), "+OK\r\n$1000000\r\n\r\n".len() + value.len());
+}
+
+#[tokio::test]
+async fn all_connections_share_the_bandwidth() {
+    let mut s = Setup::new().await;
+    s.redis.command(&[b"SET", &b"large"[..], &[0; 200_000]]).await;
+    s.proxy.set_bandwidth(1_000_000);
+    let (mut other, start) = (Connection::open(s.proxy.addr()).await, Instant::now());
+    tokio::join!(s.client.command(&["GET", "large"]), other.command(&["GET", "large"]));
+    assert!(start.elapsed() >= Duration::from_millis(400));
+}
+
+#[tokio::test]
+async fn a_pipeline_is_one_round_trip() {
+    let mut s = Setup::new().await;
+    s.proxy.set_latency(Duration::from_millis(200));
+    for _ in 0..2 {
+        for _ in 0..3 {
+            s.client.send(&["INCR", "n"]).await;
+        }
+        for _ in 0..3 {
+            s.client.receive().await;
+        }
+        s.client.command(&["PING"]).await;
+    }
+    assert_eq!(s.proxy.round_trips(|command| command.is("INCR")), 2);
+    assert_eq!(s.proxy.round_trips(|command| !command.is("SUBSCRIBE")), 4);
+}
+
+#[tokio::test]
+async fn each_restriction_refuses_or_changes_only_what_it_names() {
+    use Restriction::*;
+    let mut s = Setup::new().await;
+    let publish = |key| vec!["EVAL", "return redis.call('PUBLISH', 'bus', 'hi')", "1", key];
+    for (restriction, command, expected) in [
+        (KeysBySlot, vec!["EXISTS", "a", "b"], Err("CROSSSLOT")),
+        (KeysBySlot, vec!["EXISTS", "a", "b{a}"], Ok(0)),
+        (ChannelsBySlot, publish("other"), Err("non local key")),
+        (ChannelsBySlot, publish("log{bus}"), Ok(1)),
+        (ChannelsBySlot, vec!["SUBSCRIBE", "a", "b"], Err("CROSSSLOT")),
+        (NoReceiverCounts, publish("other"), Ok(0)),
+        (PlainScripts, vec!["EVAL", "return 1", "0"], Err("not supported")),
+        (PlainScripts, publish("other"), Ok(1)),
+        (NoAdministration, vec!["CLIENT", "ID"], Err("unknown command")),
+    ] {
+        s.proxy.restrict(&[restriction]);
+        match (s.client.command(&command).await.unwrap(), expected) {
+            (Reply::Error(error), Err(text)) => assert!(error.contains(text), "{error}"),
+            (reply, expected) => assert_eq!(Ok(reply.int()), expected, "{command:?}"),
+        }
+    }
 }
