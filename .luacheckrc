@@ -3,7 +3,7 @@ std = "lua51"
 read_globals = { "redis", "KEYS", "ARGV" }
 
 local defined_in = {
-  counter = { "COUNTER_TTL", "read_counter", "write_counter" },
+  counter = { "COUNTER_TTL", "allow_writes", "read_counter", "write_counter" },
   register = { "UNKNOWN", "list_members", "read_time", "set_end" },
   members = {
     "account_for_all", "channel_of", "is_on_this_node", "keep", "micros", "now", "open_register",

@@ -201,7 +201,8 @@ impl Pipeline {
     /// Reads Redis, and brings memory up to date with it.
     async fn read_redis(&self, copy: Option<Arc<Entry>>) -> Found {
         let (Parts { ledger, purges, config, .. }, start) = (&*self.parts, self.start());
-        let read = async { purges.usable_session()?.read(&self.key, copy.as_deref()).await.ok() };
+        let (key, known) = (&self.key, copy.as_deref());
+        let read = purges.on_session(|session| async move { session.read(key, known).await });
         let Some(reading) = read.await else {
             return Found { entry: copy, source: Source::Memory, stamp: None };
         };

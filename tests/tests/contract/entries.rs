@@ -9,6 +9,7 @@ use crate::tier::Tier;
 
 on_every_tier!(
     an_entry_is_kept_until_it_is_removed_or_expires,
+    an_entry_of_any_size_is_read_back_and_fenced_by_its_stamp,
     a_store_without_a_lease_replaces_only_the_entry_that_was_seen,
     a_lease_has_one_holder_and_needs_an_unchanged_entry,
     a_lease_lasts_as_long_as_its_last_renewal_says,
@@ -35,6 +36,21 @@ async fn an_entry_is_kept_until_it_is_removed_or_expires(tier: &Tier) {
     finish(set(OLD, LONG)).await;
     finish(set(NEW, SHORT)).await;
     eventually("the entry expires", async || client.entry(KEY).await.is_none()).await;
+}
+
+async fn an_entry_of_any_size_is_read_back_and_fenced_by_its_stamp(tier: &Tier) {
+    let (client, mut seen) = (tier.client().await, Stamp::default());
+    // Around the largest value that Redis gets whole, and around whole numbers of pieces.
+    for len in [16_384, 16_385, 65_519, 65_520, 65_521, 2 * 65_520, 1 << 20, 20] {
+        let value: Vec<_> = (0..len).map(|at| ((at + len) % 251) as u8).collect();
+        assert!(client.store(KEY, Fence::Unchanged(seen), &value).await);
+        assert!(!client.store(KEY, Fence::Unchanged(Stamp::default()), &vec![0; len]).await);
+        seen = client.stamp(KEY).await.unwrap();
+        assert_eq!(seen, Stamp::of_value(&value));
+        // So many reads at once that most of them have a bound on their reply.
+        let reads = futures_util::future::join_all((0..10).map(|_| client.entry(KEY))).await;
+        assert!(reads.into_iter().all(|read| read.unwrap() == value), "{len}");
+    }
 }
 
 async fn a_store_without_a_lease_replaces_only_the_entry_that_was_seen(tier: &Tier) {

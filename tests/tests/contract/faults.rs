@@ -107,7 +107,7 @@ async fn a_lost_connection_ends_its_driver_and_fails_its_steps(tier: &Tier) {
 
     let connector = tier.connector(DEFAULT_TIMEOUT);
     let fault = connector.connect(SPARE_ID).await.err().expect("no connection");
-    assert!(!connector.explain(fault).is_empty());
+    assert!(!connector.explain(fault).to_string().is_empty());
 }
 
 async fn dropping_the_driver_closes_the_connection(tier: &Tier) {

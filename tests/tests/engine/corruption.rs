@@ -1,6 +1,6 @@
 //! Whatever is wrong in Redis is a miss, and the next load mends it.
 
-use levee_testkit::eventually;
+use levee_testkit::{Links, eventually};
 use levee_tests::site::{FROM_REDIS, LOADED, Rig, version};
 
 async fn assert_missed_then_mended(rig: &Rig, uri: &str) {
@@ -49,7 +49,7 @@ async fn the_entry_of_another_key_is_a_miss() {
 #[tokio::test]
 async fn keys_of_the_wrong_type_are_replaced() {
     let rig = Rig::start().await;
-    let (site, uri) = (rig.site().await, "/item?tags=a&pad=20000");
+    let ((site, proxy), uri) = (rig.proxied(rig.builder()).await, "/item?tags=a&pad=20000");
     site.visit(uri).await;
     let entry = rig.key('e').await;
     let mut keys = [rig.keys('t').await, rig.keys('s').await].concat();
@@ -65,8 +65,12 @@ async fn keys_of_the_wrong_type_are_replaced() {
     // An instance with a large copy reads the entry in another way.
     rig.redis.command(&["DEL", &entry]).await;
     rig.redis.command(&["LPUSH", &entry, "junk"]).await;
+    // The next heartbeat would confirm its copy without that.
+    proxy.stall(Links::Subscribers);
     rig.advance(3);
-    assert_eq!(site.visit(uri).await.label(), LOADED);
+    assert_eq!(site.get(uri).await.label(), LOADED);
+    proxy.resume();
+    site.settled().await;
     assert_eq!(rig.site().await.visit(uri).await.label(), FROM_REDIS);
 }
 

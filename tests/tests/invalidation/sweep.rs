@@ -26,6 +26,7 @@ async fn a_purge_returns_before_its_sweep_which_goes_in_small_steps() {
     let (site, proxy) = rig.proxied(rig.builder()).await;
     fill(&site, 600).await;
     site.visit("/spared").await;
+    proxy.reset_record();
     let sweep =
         proxy.hold_command(|command| command.mentions("levee:test:d:") && !command.is_script());
     site.invalidate_tag("a").await.unwrap();

@@ -117,7 +117,8 @@ async fn noeviction_is_logged_once() {
 async fn a_server_that_hides_noeviction_shows_it_by_refusing_a_write() {
     let (redis, logs) = (server("~* &* +@all -config -info").await, Logs::capture());
     let cache = connected(patient(redis.url_as("app", PASSWORD))).await;
-    redis.command(&["CONFIG", "SET", "maxmemory-policy", "noeviction", "maxmemory", "1"]).await;
+    redis.command(&["CONFIG", "SET", "maxmemory-policy", "noeviction"]).await;
+    redis.command(&["CONFIG", "SET", "maxmemory", "1"]).await;
     assert_eq!(read(&cache, "key", &Origin::new()).await, 1);
     eventually("the remedy is logged", async || logs.count(EVICT) == 1).await;
 }

@@ -110,10 +110,12 @@ async fn commands_in_flight_are_bounded() {
     proxy.reset_record();
     hold.release();
     reads.await;
-    eventually("the stores begin", async || proxy.count(|_| true) >= BOUND).await;
+    // Heartbeats and probes go past the bound.
+    let stores = || proxy.count(|command| command.mentions("levee:test:e1"));
+    eventually("the stores begin", async || stores() >= BOUND).await;
     drop(cache);
     eventually("all that was sent is read", async || proxy.connections(Links::All) == 0).await;
-    assert_eq!(proxy.count(|_| true), BOUND);
+    assert_eq!(stores(), BOUND);
 }
 
 #[tokio::test]

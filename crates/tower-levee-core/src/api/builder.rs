@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{BuildError, Cache};
+use super::{BoxError, BuildError, Cache};
 use crate::config::Config;
 use crate::instance::Instance;
-use crate::remote::redis::{Endpoint, FredBuilder, RedisConnector, UseTls};
+use crate::remote::redis::{CredentialSource, Endpoint, FredBuilder, RedisConnector, UseTls};
 use crate::runtime::Clock;
 use crate::telemetry::Telemetry;
 
@@ -24,12 +24,13 @@ pub struct CacheBuilder {
     url: Option<String>,
     fred: Option<Box<FredBuilder>>,
     tls: Option<UseTls>,
+    credentials: Option<CredentialSource>,
 }
 
 impl CacheBuilder {
     pub(super) fn new(namespace: String) -> Self {
         let config = Config { namespace, ..Config::default() };
-        Self { config, max_entry_size: None, url: None, fred: None, tls: None }
+        Self { config, max_entry_size: None, url: None, fred: None, tls: None, credentials: None }
     }
 
     /// Names the build of the program, such as its commit. Each release has entries of its own, so
@@ -46,7 +47,8 @@ impl CacheBuilder {
     /// - `redis-cluster://host:6379?node=other:6379`
     ///
     /// `rediss` in place of `redis` means TLS, which needs the `tls` feature. `valkey` and
-    /// `valkeys` mean the same as `redis` and `rediss`.
+    /// `valkeys` mean the same as `redis` and `rediss`. A `redis://` URL that leads to a node of a
+    /// cluster works as a cluster.
     pub fn redis(mut self, url: impl Into<String>) -> Self {
         self.url = Some(url.into());
         self
@@ -61,6 +63,38 @@ impl CacheBuilder {
         self
     }
 
+    /// A user name and password for Redis that change, such as a cloud's access tokens.
+    ///
+    /// `source` is asked when the instance connects, and once a minute. An empty name means the
+    /// default user. Its error is shown in [`Cache::health`] and logged, so it must hold no secret.
+    ///
+    /// ```
+    /// # use tower_levee_core::Cache;
+    /// let cache = Cache::builder("shop")
+    ///     .redis("redis://127.0.0.1")
+    ///     .redis_credentials(|| async { std::env::var("TOKEN").map(|token| ("shop", token)) })
+    ///     .build();
+    /// ```
+    pub fn redis_credentials<F, U, P, E>(
+        mut self,
+        source: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(U, P), E>> + Send + 'static,
+        U: Into<String>,
+        P: Into<String>,
+        E: Into<BoxError>,
+    {
+        self.credentials = Some(Arc::new(move || {
+            let asked = source();
+            Box::pin(async move {
+                let (user, password) = asked.await.map_err(Into::into)?;
+                Ok((user.into(), password.into()))
+            })
+        }));
+        self
+    }
+
     /// A private CA or a client certificate for Redis.
     #[cfg(feature = "tls")]
     pub fn redis_tls(mut self, tls: crate::RedisTls) -> Self {
@@ -68,7 +102,8 @@ impl CacheBuilder {
         self
     }
 
-    /// How long a command may take. After one failure a request waits on Redis no more. 250 ms.
+    /// How long a command may take, or a transfer of data may stand still. After one failure a
+    /// request waits on Redis no more. 250 ms.
     pub fn redis_timeout(mut self, timeout: Duration) -> Self {
         self.config.redis_timeout = timeout;
         self
@@ -177,16 +212,22 @@ impl CacheBuilder {
     }
 
     pub(crate) fn endpoint(&self) -> Result<Option<Endpoint>, BuildError> {
-        match (&self.url, &self.fred, self.tls.as_ref()) {
-            (Some(url), None, tls) => Endpoint::from_url(url, tls).map(Some),
-            (None, Some(fred), tls) => Endpoint::from_fred(fred, tls).map(Some),
+        let needs_redis = |setting| Err(BuildError::new(setting, "there is no Redis; set `redis`"));
+        let endpoint = match (&self.url, &self.fred, self.tls.as_ref()) {
+            (Some(url), None, tls) => Endpoint::from_url(url, tls)?,
+            (None, Some(fred), tls) => Endpoint::from_fred(fred, tls)?,
             (Some(_), Some(_), _) => {
-                Err(BuildError::new("redis_config", "`redis` is set too; use one of them"))
+                return Err(BuildError::new("redis_config", "`redis` is set too; use one of them"));
             }
-            (None, None, Some(_)) => {
-                Err(BuildError::new("redis_tls", "there is no Redis; set `redis`"))
+            (None, None, Some(_)) => return needs_redis("redis_tls"),
+            (None, None, None) if self.credentials.is_some() => {
+                return needs_redis("redis_credentials");
             }
-            (None, None, None) => Ok(None),
+            (None, None, None) => return Ok(None),
+        };
+        match self.credentials.clone() {
+            Some(source) => endpoint.with_credentials(source).map(Some),
+            None => Ok(Some(endpoint)),
         }
     }
 }

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::purges::Purges;
 use crate::config::Config;
-use crate::remote::{Breaker, Fault, Message, Position, Server, Session};
+use crate::remote::{Breaker, Connector, Fault, Message, Position, Server, Session};
 
 /// However many commands fail, heartbeats are at least this far apart.
 const LEAST_INTERVAL: Duration = Duration::from_millis(20);
@@ -24,13 +24,20 @@ pub(super) struct Heartbeat {
     /// Heartbeats are numbered across sessions, so that no old echo is taken for a new one.
     sent: AtomicU64,
     last_echo: watch::Sender<u64>,
+    connector: Arc<dyn Connector>,
     purges: Arc<Purges>,
     config: Arc<Config>,
 }
 
 impl Heartbeat {
-    pub fn new(purges: Arc<Purges>, config: Arc<Config>) -> Self {
-        Self { sent: AtomicU64::new(0), last_echo: watch::Sender::new(0), purges, config }
+    pub fn new(connector: Arc<dyn Connector>, purges: Arc<Purges>, config: Arc<Config>) -> Self {
+        Self {
+            sent: AtomicU64::new(0),
+            last_echo: watch::Sender::new(0),
+            connector,
+            purges,
+            config,
+        }
     }
 
     /// Waits for a new connection's first echo. It is in line with the announcements, so the
@@ -80,8 +87,10 @@ impl Heartbeat {
                 sleep(last_beat + LEAST_INTERVAL - clock.now()).await;
             };
             let _ = timeout(pause, early).await;
-            // A seal that cannot be renewed only makes a later replay longer.
-            let seal = async { Ok(session.seal(servers, self.purges.bus().heard()).await) };
+            // A seal that cannot be renewed only makes a later replay longer. None is written while
+            // purges are queued, since they may be those that this server has lost.
+            let position = self.purges.bus().heard().filter(|_| !self.purges.unsent().is_overdue());
+            let seal = async { Ok(session.seal(servers, position).await) };
             let beaten = tokio::try_join!(self.beat(session), session.ping(), seal);
             self.purges.link().set_bus_live(beaten.is_ok());
             pause = match beaten {
@@ -104,7 +113,13 @@ impl Heartbeat {
         let before = self.purges.bus().heard();
         // Redis counts the membership from a later moment than this, and so never ends it first.
         let sent_at = self.config.clock.now();
-        let roster = session.heartbeat(number, Some(length)).await?;
+        let (roster, refusal) = match session.heartbeat(number, Some(length)).await {
+            // The instance cannot register, but it can go on reading and listening.
+            Err(fault) if fault.refuses_writes() => {
+                (session.heartbeat(number, None).await?, Some(self.connector.explain(fault)))
+            }
+            roster => (roster?, None),
+        };
         self.purges.awaited_acks().forget_others(&roster);
 
         // The echo proves that Redis had our subscription when it registered us.
@@ -117,7 +132,10 @@ impl Heartbeat {
         let caught_up = self.purges.catch_up_to(session, before, roster.position);
         let (echoed, caught_up) = tokio::join!(echoed, caught_up);
         echoed.and(caught_up)?;
-        self.purges.link().confirm(sent_at + length, &roster);
+        if refusal.is_none() {
+            self.purges.link().confirm(sent_at + length, &roster);
+        }
+        self.purges.link().set_refusal(refusal);
         Ok(())
     }
 

@@ -17,7 +17,7 @@ use super::owed_acks;
 use super::purges::Purges;
 use super::recovery::{Arrival, Witness, recover};
 use crate::config::Config;
-use crate::model::jittered;
+use crate::model::{Tag, jittered};
 use crate::remote::{
     Breaker, Connection, Connector, Fault, Link, Message, Position, Server, Session,
 };
@@ -29,7 +29,7 @@ const ATTEMPT_TIMEOUTS: u32 = 16;
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Membership {
-    connector: Box<dyn Connector>,
+    connector: Arc<dyn Connector>,
     heartbeat: Heartbeat,
     witness: Mutex<Witness>,
     /// The primaries of the last connection.
@@ -49,7 +49,8 @@ struct Joined {
 
 impl Membership {
     pub fn new(connector: Box<dyn Connector>, purges: Arc<Purges>, config: Arc<Config>) -> Self {
-        let heartbeat = Heartbeat::new(purges.clone(), config.clone());
+        let connector = Arc::<dyn Connector>::from(connector);
+        let heartbeat = Heartbeat::new(connector.clone(), purges.clone(), config.clone());
         let (witness, servers) = Default::default();
         Self { connector, heartbeat, witness, servers, link: purges.link().clone(), purges, config }
     }
@@ -100,7 +101,9 @@ impl Membership {
         let Connection { remote, mut messages, driver } =
             self.connector.connect(self.link.id()).await?;
         let is_witness = self.witness.lock().can_vouch(began, clock.unmoved());
-        let session = Arc::new(Session::new(remote, self.config.clone()));
+        let unsent = self.purges.unsent().clone();
+        let find_queued = Box::new(move |tags: &[Tag]| unsent.find_overdue(tags));
+        let session = Arc::new(Session::new(remote, find_queued, self.config.clone()));
 
         let first_echo = self.heartbeat.first_echo(&session, &mut messages);
         let (position, servers) = tokio::join!(first_echo, session.servers());
@@ -148,12 +151,15 @@ impl Membership {
         }
     }
 
-    /// Requests get the session only when Redis has every purge that this instance knows of.
+    /// Requests get the session only when Redis has every purge that this instance knows of, or
+    /// refuses all writes. In that case reads take the queued purges into account.
     async fn become_member(&self, session: &Arc<Session>, servers: &[Server]) -> Result<(), Fault> {
         let mend = async {
             self.purges.send_pending(session).await?;
             session.seal(servers, self.purges.bus().heard()).await
         };
+        let mend =
+            async { mend.await.or_else(|fault| fault.refuses_writes().then_some(()).ok_or(fault)) };
         tokio::try_join!(self.heartbeat.beat(session), mend)?;
         self.link.set_up(session.clone());
         Ok(())

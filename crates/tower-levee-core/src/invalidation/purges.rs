@@ -7,6 +7,7 @@
 
 use std::mem::discriminant;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -37,7 +38,9 @@ const RETRY: Duration = Duration::from_millis(50);
 /// [`submit`](Self::submit) queues a purge in the caller's task. The session's task takes it from
 /// the queue in [`send_pending`](Self::send_pending).
 pub(crate) struct Purges {
-    unsent: Unsent,
+    unsent: Arc<Unsent>,
+    /// Whether the last batch failed because Redis takes no writes.
+    is_refused: AtomicBool,
     awaited_acks: AwaitedAcks,
     bus: Bus,
     ledger: Arc<Ledger>,
@@ -49,7 +52,8 @@ impl Purges {
     pub fn new(ledger: Arc<Ledger>, link: Arc<Link>, config: Arc<Config>) -> Self {
         let bus = Bus::new(link.id(), ledger.clone(), config.clone());
         Self {
-            unsent: Unsent::default(),
+            unsent: Arc::default(),
+            is_refused: AtomicBool::new(false),
             awaited_acks: AwaitedAcks::default(),
             bus,
             ledger,
@@ -153,7 +157,9 @@ impl Purges {
     /// Sends all that is queued as one batch, and starts the wait for its acknowledgements.
     pub(super) async fn send_pending(&self, session: &Session) -> Result<(), Fault> {
         let Some(batch) = self.unsent.take() else { return Ok(()) };
-        let mut roster = self.send_batch(session, &batch).await?;
+        let sent = self.send_batch(session, &batch).await;
+        self.is_refused.store(sent.as_ref().is_err_and(Fault::refuses_writes), SeqCst);
+        let mut roster = sent?;
         // Hearing our own announcement ends what was read here while it was on its way.
         self.bus.catch_up(session, roster.position).await?;
         let wants_acks = batch.wants_acks();
@@ -202,12 +208,33 @@ impl Purges {
     }
 
     /// The session, if requests may use it. They may not while Redis still has data that a caller
-    /// was told is purged here.
+    /// was told is purged here, unless it refuses writes. That can last, so then they do, and the
+    /// session hides that data.
     ///
     /// Note the ledger's position *before* asking. A purge that is queued later then ends whatever
     /// the session goes on to read.
     pub fn usable_session(&self) -> Option<Arc<Session>> {
-        self.link.session().filter(|_| !self.unsent.is_overdue())
+        self.link.session().filter(|_| !self.unsent.is_overdue() || self.is_refused.load(SeqCst))
+    }
+
+    /// Takes `step` on the usable session. If that is closed under it and replaced at once, as when a
+    /// token has expired, takes it once more on the next.
+    pub async fn on_session<T, F: Future<Output = Result<T, Fault>>>(
+        &self,
+        step: impl Fn(Arc<Session>) -> F,
+    ) -> Option<T> {
+        let mut may_repeat = true;
+        loop {
+            let session = self.usable_session()?;
+            if let Ok(done) = step(session.clone()).await {
+                return Some(done);
+            }
+            let is_replaced =
+                async { self.link.replaces(&session).await && self.link.first_attempt().await };
+            if !std::mem::take(&mut may_repeat) || !Box::pin(is_replaced).await {
+                return None;
+            }
+        }
     }
 
     /// Returns once the ledger covers every announcement made so far.
@@ -270,7 +297,7 @@ impl Purges {
         &self.bus
     }
 
-    pub fn unsent(&self) -> &Unsent {
+    pub fn unsent(&self) -> &Arc<Unsent> {
         &self.unsent
     }
 }

@@ -1,6 +1,7 @@
 //! Purges on their way to Redis.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
@@ -33,8 +34,8 @@ struct Queue {
     tags: Tags,
     callers: Vec<oneshot::Sender<watch::Receiver<Progress>>>,
     wants_acks: bool,
-    /// The number of tags in the batch that is being sent.
-    sending: usize,
+    /// The batch that is being sent.
+    sending: Arc<Tags>,
     /// The last attempt failed and no other has begun, so callers need not wait.
     stalled: bool,
 }
@@ -42,7 +43,7 @@ struct Queue {
 /// Tags that are being sent. Dropping this before it is [`sent`](Self::sent) queues them again.
 pub(super) struct Batch<'a> {
     unsent: &'a Unsent,
-    tags: Tags,
+    tags: Arc<Tags>,
     callers: Vec<oneshot::Sender<watch::Receiver<Progress>>>,
     wants_acks: bool,
 }
@@ -70,10 +71,10 @@ impl Unsent {
     /// next one, so a service that writes a lot sends few, large announcements.
     pub(super) fn take(&self) -> Option<Batch<'_>> {
         let mut queue = self.queue.lock();
-        let sending = queue.tags.len();
-        let taken = std::mem::replace(&mut *queue, Queue { sending, ..Queue::default() });
-        let Queue { tags, callers, wants_acks, .. } = taken;
-        (sending > 0).then(|| Batch { unsent: self, tags, callers, wants_acks })
+        let Queue { tags, callers, wants_acks, .. } = std::mem::take(&mut *queue);
+        let tags = Arc::new(tags);
+        queue.sending = tags.clone();
+        (!tags.is_empty()).then(|| Batch { unsent: self, tags, callers, wants_acks })
     }
 
     pub async fn added(&self) {
@@ -84,7 +85,7 @@ impl Unsent {
     pub fn stall(&self) {
         let mut queue = self.queue.lock();
         queue.stalled = true;
-        if !queue.tags.is_empty() || queue.sending > 0 {
+        if !queue.tags.is_empty() || !queue.sending.is_empty() {
             self.overdue.store(true, SeqCst);
         }
         queue.callers.clear();
@@ -100,10 +101,20 @@ impl Unsent {
         self.overdue.load(SeqCst)
     }
 
+    /// While purges are overdue, the indexes of those `tags` that are among them.
+    pub fn find_overdue(&self, tags: &[Tag]) -> Vec<usize> {
+        if !self.is_overdue() {
+            return Vec::new();
+        }
+        let queue = self.queue.lock();
+        let is_unsent = |tag| queue.tags.contains_key(tag) || queue.sending.contains_key(tag);
+        (0..tags.len()).filter(|&index| is_unsent(&tags[index])).collect()
+    }
+
     /// The number of tags that Redis has not got yet.
     pub fn len(&self) -> usize {
         let queue = self.queue.lock();
-        queue.tags.len() + queue.sending
+        queue.tags.len() + queue.sending.len()
     }
 
     pub async fn emptied(&self) {
@@ -142,7 +153,7 @@ impl Batch<'_> {
     /// Redis has the tags, so their callers are told. Gives the tags, and the way to tell more.
     pub fn sent(mut self) -> (Tags, watch::Sender<Progress>) {
         let mut queue = self.unsent.queue.lock();
-        queue.sending = 0;
+        queue.sending = Arc::default();
         if !queue.stalled || queue.tags.is_empty() {
             // A caller may have given up on this batch, but Redis has proved to be there.
             queue.stalled = false;
@@ -151,7 +162,7 @@ impl Batch<'_> {
         let progress = watch::Sender::new(Progress::Waiting);
         self.callers.drain(..).for_each(|caller| _ = caller.send(progress.subscribe()));
         self.unsent.sent.notify_waiters();
-        (std::mem::take(&mut self.tags), progress)
+        (Arc::unwrap_or_clone(std::mem::take(&mut self.tags)), progress)
     }
 }
 
@@ -159,8 +170,8 @@ impl Drop for Batch<'_> {
     fn drop(&mut self) {
         if !self.tags.is_empty() {
             let mut queue = self.unsent.queue.lock();
-            queue.sending = 0;
-            queue.extend(std::mem::take(&mut self.tags));
+            queue.sending = Arc::default();
+            queue.extend(Arc::unwrap_or_clone(std::mem::take(&mut self.tags)));
             drop(queue);
             self.unsent.stall();
         }
@@ -195,7 +206,7 @@ mod tests {
         unsent.add(tags(0..MOST_TAGS, PurgeKind::Remove), false);
         assert_eq!(unsent.len(), MOST_TAGS);
         unsent.add(tags(MOST_TAGS..MOST_TAGS + 1, PurgeKind::Remove), false);
-        assert_eq!(unsent.take().unwrap().tags, [(Tag::NAMESPACE, PurgeKind::Remove)].into());
+        assert_eq!(unsent.take().unwrap().tags(), &[(Tag::NAMESPACE, PurgeKind::Remove)].into());
     }
 
     #[test]
@@ -207,7 +218,7 @@ mod tests {
             let unsent = Unsent::default();
             unsent.add(tags(0..1, first), false);
             unsent.add(tags(0..1, second), false);
-            assert_eq!(unsent.take().unwrap().tags, tags(0..1, sent));
+            assert_eq!(unsent.take().unwrap().tags(), &tags(0..1, sent));
         }
     }
 }

@@ -24,7 +24,8 @@ pub const UNKNOWN_MEMBERS: MemberId = 0;
 /// What is left of a membership once a roll call has found that its subscription is gone.
 pub const LINGER: Duration = Duration::from_millis(200);
 
-/// The result of one step. It comes within the Redis timeout, or else the step fails.
+/// The result of one step. It comes within the Redis timeout, or else the step fails. Only a step
+/// that moves data may take longer, and only while bytes are flowing.
 pub type Step<'a, T> = BoxFuture<'a, Result<T, Fault>>;
 
 /// The way to a shared tier.
@@ -33,10 +34,9 @@ pub trait Connector: Send + Sync {
     /// works.
     fn connect(&self, member: MemberId) -> Step<'_, Connection>;
 
-    /// Logs any advice that a lost or failed connection calls for, and gives its cause without
-    /// secrets.
-    fn explain(&self, fault: Fault) -> String {
-        fault.to_string()
+    /// Logs any advice that a lost or failed connection calls for, and adds the remedy.
+    fn explain(&self, fault: Fault) -> Fault {
+        fault
     }
 }
 
@@ -131,6 +131,11 @@ pub trait Remote: Send + Sync {
     /// Checks that every shard answers.
     fn ping(&self) -> Step<'_, ()>;
 
+    /// Why reads, stores or purges keep failing, if they do.
+    fn trouble(&self) -> Option<Fault> {
+        None
+    }
+
     /// Ends when the memory of all entries that this instance has purged has been freed.
     fn swept(&self) -> BoxFuture<'_, ()>;
 }
@@ -140,7 +145,8 @@ pub trait Remote: Send + Sync {
 pub struct Fetched {
     /// One for each tag.
     pub tokens: SmallVec<[TagTokens; 3]>,
-    /// The encoded entry. It may be a slice of a larger buffer, so copy what is kept.
+    /// The encoded entry. It may be a slice of a larger buffer, so copy what is kept. Of an entry
+    /// that was evicted in part, only the stamp is right.
     pub entry: Option<Bytes>,
 }
 

@@ -7,17 +7,18 @@ use std::fmt;
 pub struct Fault {
     answered: bool,
     message: String,
+    remedy: Option<String>,
 }
 
 impl Fault {
     /// The server answered with this error. That of a full server starts with `OOM`.
     pub fn refused(message: impl Into<String>) -> Self {
-        Self { answered: true, message: message.into() }
+        Self { answered: true, message: message.into(), remedy: None }
     }
 
     /// The server did not answer, so the command may or may not have run.
     pub fn unreachable(message: impl Into<String>) -> Self {
-        Self { answered: false, message: message.into() }
+        Self { answered: false, message: message.into(), remedy: None }
     }
 
     /// Nothing listens at the server's address.
@@ -34,6 +35,19 @@ impl Fault {
         Self::unreachable("no message arrives on the subscribed channels")
     }
 
+    pub(crate) fn saturated() -> Self {
+        Self::unreachable("more data is asked for than the link carries")
+    }
+
+    pub(crate) fn with_remedy(self, remedy: String) -> Self {
+        Self { remedy: Some(remedy), ..self }
+    }
+
+    /// What an operator can do about it.
+    pub fn remedy(&self) -> Option<&str> {
+        self.remedy.as_deref()
+    }
+
     pub(crate) fn was_answered(&self) -> bool {
         self.answered
     }
@@ -47,6 +61,17 @@ impl Fault {
     pub(crate) fn shows_server_down(&self) -> bool {
         // fred gives the last of these when it connects to a node that would answer CLUSTERDOWN.
         ["ConnectionRefused", "LOADING", "READONLY", "CLUSTERDOWN", "missing cluster state"]
+            .iter()
+            .any(|it| self.mentions(it))
+    }
+
+    /// Whether a primary says that it takes no writes for now, although it can be read.
+    pub(crate) fn refuses_writes(&self) -> bool {
+        self.has_code("NOREPLICAS") || self.has_code("MISCONF")
+    }
+
+    pub(crate) fn rejects_credentials(&self) -> bool {
+        ["WRONGPASS", "NOAUTH", "invalid password", "invalid username"]
             .iter()
             .any(|it| self.mentions(it))
     }

@@ -15,14 +15,15 @@
 //! | 4 | CRC-32 of all the above |
 //!
 //! The first release takes those last two for one long load time, and so only refreshes earlier.
-//! Every version must keep its tokens within the first [`HEAD_LEN`] bytes: a sweep looks there.
+//! Tokens come first, because a sweep looks for them in the first [`HEAD_LEN`] bytes, and further only
+//! if there are too many tags for that.
 
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use smallvec::SmallVec;
 
-use crate::model::{Digest, EntryMeta, Lifetime, MAX_TAGS_WITH_FORMS, Tag, Token, Tokens};
+use crate::model::{Digest, EntryMeta, Lifetime, Tag, Token, Tokens};
 use crate::runtime::Time;
 
 pub(super) const VERSION: u8 = 1;
@@ -30,8 +31,6 @@ pub(super) const STAMP_LEN: usize = 9;
 pub(super) const HEAD_LEN: usize = 4096;
 
 const FIXED_LEN: usize = STAMP_LEN + 2 + size_of::<Digest>() + 8 + 40 + 4;
-const _: () =
-    assert!(STAMP_LEN + 2 + (MAX_TAGS_WITH_FORMS + 2) * size_of::<(Tag, Token)>() <= HEAD_LEN);
 
 /// The first bytes of whatever is under an entry's name, which tell one load's entry from
 /// another's. The default says that nothing is there.
@@ -115,6 +114,13 @@ pub(crate) fn decode(key: &Digest, value: &Bytes) -> Option<Record> {
         Lifetime { fresh, stale_while_revalidate, stale_if_error, revalidation, soft_timeout };
     let meta = EntryMeta { id, tags, loaded_at, lifetime: lifetime.capped(), load_time };
     Some(Record { meta, tokens, payload: value.slice_ref(rest) })
+}
+
+/// The tokens in an encoded entry, which is not checked.
+pub(super) fn tokens_in(value: &[u8]) -> impl Iterator<Item = Token> {
+    let mut rest = value.get(STAMP_LEN..).unwrap_or_default();
+    let tag_count = rest.try_get_u16_le().unwrap_or(0);
+    (0..tag_count).map_while(move |_| take::<16>(&mut rest).and_then(|_| take(&mut rest)))
 }
 
 fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::contract::{Roster, UNKNOWN_MEMBERS};
+use super::fault::Fault;
 use super::message::MemberId;
 use super::session::Session;
 use crate::config::Config;
@@ -22,8 +23,11 @@ const CLOSING_TIME: Duration = Duration::from_millis(20);
 pub(crate) struct Link {
     id: MemberId,
     state: watch::Sender<State>,
-    /// Whether the state is `Up`, for hits to read without a lock.
+    /// Whether the state is `Up` and Redis takes writes, for hits to read without a lock.
     is_up: AtomicBool,
+    /// Why Redis refuses writes. The instance can then read, but not register, so its copies are
+    /// trusted no further than if it had lost Redis.
+    refusal: Mutex<Option<Fault>>,
     confirmed_until: AtomicI64,
     bus_live: AtomicBool,
     /// The members at the last heartbeat.
@@ -37,7 +41,7 @@ enum State {
     Up(Arc<Session>),
     /// The breaker is open. If a connection is expected, requests that need Redis wait for it.
     Down {
-        cause: String,
+        cause: Fault,
         expects_connection: bool,
     },
     Closed,
@@ -54,6 +58,7 @@ impl Link {
                 State::NotConfigured
             }),
             is_up: AtomicBool::new(false),
+            refusal: Mutex::default(),
             confirmed_until: AtomicI64::new(confirmed_until),
             bus_live: AtomicBool::new(false),
             members: Mutex::default(),
@@ -157,7 +162,7 @@ impl Link {
         contain_panic(|| tracing::info!(cache = self.config.namespace, "connected to Redis"));
     }
 
-    pub fn set_down(&self, cause: String, expects_connection: bool) {
+    pub fn set_down(&self, cause: Fault, expects_connection: bool) {
         let was_down = matches!(*self.state.borrow(), State::Down { .. });
         self.set(State::Down { cause: cause.clone(), expects_connection });
         if !was_down {
@@ -165,6 +170,15 @@ impl Link {
             let message = "Redis is unavailable; serving from memory and the origin";
             contain_panic(|| tracing::warn!(cache, %fault, "{message}"));
         }
+    }
+
+    /// The last heartbeat could not register the instance for this reason, or with `None` it could.
+    pub fn set_refusal(&self, refusal: Option<Fault>) {
+        self.state.send_if_modified(|state| {
+            self.is_up.store(matches!(state, State::Up(_)) && refusal.is_none(), SeqCst);
+            *self.refusal.lock() = refusal;
+            false
+        });
     }
 
     pub fn set_bus_live(&self, is_live: bool) {
@@ -178,7 +192,8 @@ impl Link {
     fn set(&self, new: State) {
         self.state.send_modify(|state| {
             if !matches!(state, State::NotConfigured | State::Closed) {
-                self.is_up.store(matches!(new, State::Up(_)), SeqCst);
+                let is_up = matches!(new, State::Up(_)) && self.refusal.lock().is_none();
+                self.is_up.store(is_up, SeqCst);
                 *state = new;
             }
         });
@@ -188,7 +203,9 @@ impl Link {
         let (connection, cause) = match &*self.state.borrow() {
             State::NotConfigured => (Connection::NotConfigured, None),
             State::Connecting => (Connection::Connecting, None),
-            State::Up(_) => (Connection::Connected, None),
+            State::Up(session) => {
+                (Connection::Connected, session.trouble().or_else(|| self.refusal.lock().clone()))
+            }
             State::Down { cause, .. } => (Connection::Disconnected, Some(cause.clone())),
             State::Closed => (Connection::Closed, None),
         };
@@ -196,10 +213,11 @@ impl Link {
         let member = |&id: &MemberId| Member { id, is_this_instance: id == self.id };
         Health {
             connection,
-            breaker_open: cause.is_some(),
+            breaker_open: connection == Connection::Disconnected,
             bus_live: is_connected && self.bus_live.load(Relaxed),
             queued_invalidations,
-            cause,
+            remedy: cause.as_ref().and_then(Fault::remedy).map(str::to_owned),
+            cause: cause.map(|fault| fault.to_string()),
             members: self.members.lock().iter().filter(|_| is_connected).map(member).collect(),
         }
     }

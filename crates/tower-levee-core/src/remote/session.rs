@@ -23,8 +23,12 @@ const STAMP_FIRST_ABOVE: u32 = 8 << 10;
 /// Tokens are set before their entry, and must still outlive it.
 const TOKEN_SLACK: Duration = Duration::from_secs(1);
 
+/// Gives the indexes of those tags whose purge a caller was told is queued on this instance.
+pub(crate) type FindQueued = Box<dyn Fn(&[Tag]) -> Vec<usize> + Send + Sync>;
+
 pub(crate) struct Session {
     remote: Box<dyn Remote>,
+    find_queued: FindQueued,
     /// A key has one flight on an instance, and so at most one waiter here.
     lease_waiters: Mutex<HashMap<KeyName, oneshot::Sender<Outcome>>>,
     heartbeat_wanted: Notify,
@@ -62,9 +66,10 @@ pub(crate) enum Validity {
 }
 
 impl Session {
-    pub fn new(remote: Box<dyn Remote>, config: Arc<Config>) -> Self {
+    pub fn new(remote: Box<dyn Remote>, find_queued: FindQueued, config: Arc<Config>) -> Self {
         Self {
             remote,
+            find_queued,
             lease_waiters: Mutex::default(),
             heartbeat_wanted: Notify::new(),
             longest_membership: Mutex::new(config.membership()),
@@ -106,7 +111,7 @@ impl Session {
         let (stamp, fetched) = if copy.is_some_and(|(copy, _)| copy.weight() > STAMP_FIRST_ABOVE) {
             Box::pin(self.get_if_changed(key, tags, copy_stamp.as_ref())).await?
         } else {
-            let fetched = self.send(|remote| remote.get(tags, Some(key.name()))).await?;
+            let fetched = self.get(tags, Some(key.name())).await?;
             (fetched.entry.as_deref().map(Stamp::of_value).unwrap_or_default(), fetched)
         };
 
@@ -122,6 +127,15 @@ impl Session {
         Ok(Reading { stamp, confirms_copy, copy_tokens, record })
     }
 
+    /// Like [`Remote::get`], but as if Redis had the purges that are queued here.
+    async fn get(&self, tags: &[Tag], key: Option<KeyName>) -> Result<Fetched, Fault> {
+        // Asked first, because a purge can leave the queue after Redis has answered.
+        let queued = (self.find_queued)(tags);
+        let mut fetched = self.send(|remote| remote.get(tags, key)).await?;
+        queued.into_iter().for_each(|index| fetched.tokens[index] = TagTokens::default());
+        Ok(fetched)
+    }
+
     /// Reads the tokens of `tags`, and the entry only if its stamp is not `known`.
     async fn get_if_changed(
         &self,
@@ -129,10 +143,8 @@ impl Session {
         tags: &[Tag],
         known: Option<&Stamp>,
     ) -> Result<(Stamp, Fetched), Fault> {
-        let (mut stamp, mut fetched) = tokio::try_join!(
-            self.send(|remote| remote.stamp(key.name())),
-            self.send(|remote| remote.get(tags, None)),
-        )?;
+        let (mut stamp, mut fetched) =
+            tokio::try_join!(self.send(|remote| remote.stamp(key.name())), self.get(tags, None),)?;
         if Some(&stamp) != known && stamp != Stamp::default() {
             fetched.entry =
                 self.send(|remote| remote.get(&tags[..1], Some(key.name()))).await?.entry;
@@ -160,7 +172,7 @@ impl Session {
         let mut validity =
             if is_known { self.compare(&record.tokens, known_tokens) } else { Validity::Gone };
         if validity == Validity::Gone {
-            let current = self.send(|remote| remote.get(&record.meta.tags, None)).await?;
+            let current = self.get(&record.meta.tags, None).await?;
             validity = self.compare(&record.tokens, &current.tokens);
         }
         record.meta.loaded_at = self.to_own_clock(record.meta.loaded_at);
@@ -297,6 +309,10 @@ impl Session {
 
     pub async fn swept(&self) {
         self.remote.swept().await;
+    }
+
+    pub fn trouble(&self) -> Option<Fault> {
+        self.remote.trouble()
     }
 
     pub fn is_sharded(&self) -> bool {

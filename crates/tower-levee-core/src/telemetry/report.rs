@@ -97,8 +97,11 @@ pub struct Health {
     pub bus_live: bool,
     /// Invalidations that could not reach Redis and wait to be replayed.
     pub queued_invalidations: usize,
-    /// Why the connection is down. It holds no password.
+    /// Why the connection is down, or why reads, stores or purges keep failing although it is up.
+    /// It holds no password.
     pub cause: Option<String>,
+    /// What an operator can do about the cause.
+    pub remedy: Option<String>,
     /// The instances that purges wait for, as of the last heartbeat. Empty while disconnected.
     pub members: Vec<Member>,
 }
@@ -120,7 +123,7 @@ impl Health {
         match self.connection {
             Connection::NotConfigured => true,
             Connection::Connected => {
-                self.bus_live && !self.breaker_open && self.queued_invalidations == 0
+                self.bus_live && self.cause.is_none() && self.queued_invalidations == 0
             }
             _ => false,
         }

@@ -1,9 +1,12 @@
-//! Mistakes in a Redis setup that an operator can mend. Each is logged once, with its remedy.
+//! What an operator can do about a fault. A mistake in the setup is logged once, with its remedy.
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
 
 use crate::remote::Fault;
+use crate::telemetry::contain_panic;
+
+const EVICT: &str = "Redis has `maxmemory-policy noeviction` and will refuse entries when it is full: set `maxmemory` and `maxmemory-policy allkeys-lru`";
 
 pub(super) struct Adviser {
     namespace: String,
@@ -16,43 +19,72 @@ impl Adviser {
     }
 
     /// Advises on the mistake behind a failed command or attempt to connect, if there is one.
-    pub fn on_fault(&self, fault: &Fault) {
-        let mentions = |texts: &[&str]| texts.iter().any(|text| fault.mentions(text));
-        let is_denied = mentions(&["NOPERM", "ACL", "The user executing the script"]);
-        let namespace = &self.namespace;
-        if mentions(&["WRONGPASS", "NOAUTH", "invalid password"]) {
-            self.advise(
-                "Redis rejects the credentials: check the user name and password in the URL",
-            );
-        } else if is_denied && mentions(&["channel"]) {
-            self.advise(&format!(
-                "Redis denies the bus its channels: add `&levee:{namespace}:*` to the user's ACL"
-            ));
-        } else if is_denied {
-            self.advise(&format!("Redis denies a key or command: give the user `~levee:{namespace}:*` and the commands that docs/redis.md lists"));
-        } else if fault.has_code("OOM") {
-            self.advise_eviction();
-        } else if mentions(&[&Fault::silent().to_string()]) {
-            self.advise("Redis takes commands but delivers no messages: check that the user may `SUBSCRIBE`, that Redis is not full, and that any proxy passes pub/sub");
-        } else if mentions(&["near '#'"]) {
-            self.advise("Redis cannot run the scripts: upgrade to Redis 7.0 or later");
+    pub fn advise_on(&self, fault: &Fault) {
+        if let Some(remedy) = self.remedy_for_mistake(fault) {
+            self.advise(remedy);
         }
     }
 
     /// Advises on what the server's `INFO` shows.
-    pub fn on_info(&self, info: &[u8]) {
-        if String::from_utf8_lossy(info).contains("maxmemory_policy:noeviction") {
-            self.advise_eviction();
+    pub fn advise_on_info(&self, info: &str) {
+        if info.contains("maxmemory_policy:noeviction") {
+            self.advise(EVICT.to_owned());
         }
     }
 
-    fn advise_eviction(&self) {
-        self.advise("Redis has `maxmemory-policy noeviction` and will refuse entries when it is full: set `maxmemory` and `maxmemory-policy allkeys-lru`");
+    /// What to do about any fault.
+    pub fn remedy(&self, fault: &Fault) -> String {
+        self.remedy_for_mistake(fault).unwrap_or_else(|| {
+            if fault.has_code("READONLY") {
+                "the server is a replica: point the URL at the primary, or wait for the failover to end"
+            } else if fault.was_answered() {
+                "check that the server is Redis 6.2 or later, and that any proxy passes the commands that docs/redis.md lists"
+            } else {
+                "check that Redis is running and reachable, and that it answers within `redis_timeout`"
+            }
+            .to_owned()
+        })
     }
 
-    fn advise(&self, remedy: &str) {
-        if self.given.lock().insert(remedy.to_owned()) {
-            tracing::warn!(cache = self.namespace, "{remedy}");
+    fn remedy_for_mistake(&self, fault: &Fault) -> Option<String> {
+        let mentions = |texts: &[&str]| texts.iter().any(|text| fault.mentions(text));
+        let is = |other: Fault| fault.mentions(&other.to_string());
+        let is_denied = mentions(&["NOPERM", "ACL", "The user executing the script"]);
+        let namespace = &self.namespace;
+        Some(if fault.rejects_credentials() {
+            "Redis rejects the credentials: check the user name and password, and give tokens that rotate with `redis_credentials`".to_owned()
+        } else if mentions(&["`redis_credentials`"]) {
+            "there are no credentials for Redis: check the function given to `redis_credentials`"
+                .to_owned()
+        } else if is_denied && mentions(&["channel"]) {
+            format!(
+                "Redis denies the bus its channels: add `&levee:{namespace}:*` to the user's ACL"
+            )
+        } else if is_denied {
+            format!(
+                "Redis denies a key or command: give the user `~levee:{namespace}:*` and the commands that docs/redis.md lists"
+            )
+        } else if fault.has_code("OOM") {
+            EVICT.to_owned()
+        } else if fault.has_code("NOREPLICAS") {
+            "Redis refuses writes for lack of replicas: bring one back, or lower `min-replicas-to-write`".to_owned()
+        } else if fault.has_code("MISCONF") {
+            "Redis refuses writes because it cannot save: make room on its disk, or set `save \"\"`"
+                .to_owned()
+        } else if is(Fault::silent()) {
+            "Redis takes commands but delivers no messages: check that the user may `SUBSCRIBE`, that Redis is not full, and that any proxy passes pub/sub".to_owned()
+        } else if is(Fault::saturated()) {
+            "the link to Redis is too slow for the traffic: raise `memory_capacity`, or lower `max_entry_size`".to_owned()
+        } else if fault.has_code("TOOOLD") {
+            "Redis cannot run the scripts: upgrade to Redis 6.2 or later".to_owned()
+        } else {
+            return None;
+        })
+    }
+
+    fn advise(&self, remedy: String) {
+        if self.given.lock().insert(remedy.clone()) {
+            contain_panic(|| tracing::warn!(cache = self.namespace, "{remedy}"));
         }
     }
 }

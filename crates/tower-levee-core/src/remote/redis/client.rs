@@ -1,4 +1,4 @@
-//! Sending commands, with a bound on how many are in flight.
+//! Sending commands over one connection, with bounds on how many and how much are in flight.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,19 +11,21 @@ use fred::types::config::Options;
 use fred::types::{ClusterHash, CustomCommand, Value};
 use fred::util::redis_keyslot;
 use futures_util::future::try_join_all;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, TryAcquireError};
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::advice::Adviser;
-use super::names::Names;
+use super::monitor::{Monitor, Work};
 use super::reply::Reply;
 use super::scripts::{Script, number};
+use super::window::{Limits, Window};
 use crate::config::Config;
-use crate::model::Tag;
 use crate::remote::{Fault, Server};
-use crate::telemetry::Counter;
 
 const MOST_IN_FLIGHT: usize = 4096;
+
+/// For each time that this many bytes are ahead of it, a command gets one more timeout.
+const BYTES_PER_TIMEOUT: usize = 1 << 20;
 
 /// How often a command is sent again while its slot moves, and the pause before each time.
 const REDIRECTIONS: [Duration; 3] =
@@ -52,47 +54,64 @@ pub(super) async fn send(
     Reply::from_frame(client.custom_raw(CustomCommand::new_static(name, hash, false), args).await?)
 }
 
+/// Sends a command to the node that has `key`, and again if its slot is moving.
+pub(super) async fn route(
+    client: &impl ClientLike,
+    name: &'static str,
+    key: &[u8],
+    args: &[Bytes],
+) -> Result<Reply, Fault> {
+    // For a custom command fred heeds only a slot given by number.
+    let slot = if client.is_clustered() { redis_keyslot(key) } else { 0 };
+    let mut pauses = REDIRECTIONS.into_iter();
+    loop {
+        match (send(client, name, ClusterHash::Custom(slot), args).await, pauses.next()) {
+            (Err(fault), Some(pause)) if is_redirection(&fault) => tokio::time::sleep(pause).await,
+            (result, _) => return result,
+        }
+    }
+}
+
 pub(super) struct Client {
     fred: fred::clients::Client,
     is_sharded: bool,
     in_flight: Semaphore,
-    adviser: Arc<Adviser>,
+    reads: Window,
+    writes: Window,
+    monitor: Arc<Monitor>,
     config: Arc<Config>,
 }
 
-/// Fails the commands that wait for their turn when it is dropped.
-pub(super) struct CloseOnDrop(Arc<Client>);
-
-impl Drop for CloseOnDrop {
-    fn drop(&mut self) {
-        self.0.in_flight.close();
-    }
-}
-
 impl Client {
-    /// Finds out what kind of server `fred` is connected to.
-    pub async fn open(
+    pub fn new(
         fred: fred::clients::Client,
-        names: &Names,
-        adviser: Arc<Adviser>,
+        is_sharded: bool,
+        limits: Limits,
+        monitor: Arc<Monitor>,
         config: Arc<Config>,
-    ) -> Result<Self, Fault> {
+    ) -> Self {
+        let [reads, writes] = [(); 2].map(|()| Window::new(limits, config.clone()));
         let in_flight = Semaphore::new(MOST_IN_FLIGHT);
-        let client = Self { fred, is_sharded: true, in_flight, adviser, config };
-        // Some services pose as one server, but refuse a script whose keys are in two slots.
-        let [first, second] = [Tag::NAMESPACE, Tag([1; 16])].map(|tag| names.token(tag));
-        let two_slots = client
-            .route("EVAL", &first, &["return 1".into(), number(2), first.clone(), second])
-            .await;
-        let is_sharded = match two_slots {
-            Err(fault) if fault.mentions("CROSSSLOT") => true,
-            other => other.map(|_| client.fred.is_clustered())?,
-        };
-        Ok(Self { is_sharded, ..client })
+        Self { fred, is_sharded, in_flight, reads, writes, monitor, config }
     }
 
-    pub fn close_on_drop(self: &Arc<Self>) -> CloseOnDrop {
-        CloseOnDrop(self.clone())
+    /// Fails the commands that wait for their turn, and all later ones.
+    pub fn close(&self) {
+        self.in_flight.close();
+    }
+
+    /// Commands that fetch data take a share of this.
+    pub fn reads(&self) -> &Window {
+        &self.reads
+    }
+
+    /// Commands that carry data take a share of this.
+    pub fn writes(&self) -> &Window {
+        &self.writes
+    }
+
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
     }
 
     /// Whether the keys of one command must share a cluster slot.
@@ -132,28 +151,43 @@ impl Client {
     }
 
     /// Sends a command whose first argument is a key, or stands in for one.
-    pub async fn call(&self, name: &'static str, args: &[Bytes]) -> Result<Reply, Fault> {
-        self.call_near(&args[0], name, args).await
+    pub async fn call(
+        &self,
+        work: Work,
+        name: &'static str,
+        args: &[Bytes],
+    ) -> Result<Reply, Fault> {
+        self.call_near(work, &args[0], name, args).await
     }
 
     /// Sends a command to the node that has `key`.
     pub async fn call_near(
         &self,
+        work: Work,
         key: &[u8],
         name: &'static str,
         args: &[Bytes],
     ) -> Result<Reply, Fault> {
-        self.route(name, key, args).await.inspect_err(|fault| self.report(fault))
+        self.report(work, name, self.send(work, name, key, args).await)
+    }
+
+    /// Reads a string. It is empty if the key is missing or of the wrong type.
+    pub async fn read_key(&self, name: &'static str, args: &[Bytes]) -> Result<Bytes, Fault> {
+        let reply = match self.send(Work::Read, name, &args[0], args).await {
+            Err(fault) if fault.has_code("WRONGTYPE") => Ok(Reply::Nil),
+            reply => reply,
+        };
+        Ok(self.report(Work::Read, name, reply)?.into_bytes().unwrap_or_default())
     }
 
     /// What the server that has `key` says of itself, which is nothing if it denies `INFO`.
     pub async fn identify(&self, key: &[u8]) -> Result<Server, Fault> {
-        let info = match self.route("INFO", key, &[]).await {
+        let info = match self.send(Work::Fleet, "INFO", key, &[]).await {
             Err(fault) if fault.was_answered() && !fault.shows_server_down() => Bytes::new(),
             reply => reply?.into_bytes().unwrap_or_default(),
         };
-        self.adviser.on_info(&info);
         let info = String::from_utf8_lossy(&info);
+        self.monitor.adviser().advise_on_info(&info);
         let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name));
         let id = |name: &str| u64::from_str_radix(field(name)?.get(..16)?, 16).ok();
         // A server that is promoted a second time keeps its run id, but has another history.
@@ -192,12 +226,24 @@ impl Client {
         args: &[Bytes],
     ) -> Result<Reply, Fault> {
         let mut all = [&[script.digest(), number(keys.len())], keys, args].concat();
-        let mut result = self.route("EVALSHA", &keys[0], &all).await;
+        let mut result = self.send(script.work(), "EVALSHA", &keys[0], &all).await;
         if result.as_ref().is_err_and(|fault| fault.has_code("NOSCRIPT")) {
             all[0] = script.source();
-            result = self.route("EVAL", &keys[0], &all).await;
+            result = self.send(script.work(), "EVAL", &keys[0], &all).await;
         }
-        result.inspect_err(|fault| self.report(fault))
+        self.report(script.work(), script.name(), result)
+    }
+
+    /// Like [`eval`](Self::eval), for a script that carries data and so waits for room.
+    pub async fn eval_with_data(
+        &self,
+        script: &Script,
+        keys: &[Bytes],
+        args: &[Bytes],
+    ) -> Result<Reply, Fault> {
+        let bytes = keys.iter().chain(args).map(Bytes::len).sum();
+        let share = self.writes.while_flowing(self.writes.enter(bytes, 0)).await?;
+        self.eval(script, keys, args).await.inspect(|_| share.answered(bytes))
     }
 
     /// Checks that every primary of a cluster answers. A frozen one fails nothing but its own keys.
@@ -212,34 +258,55 @@ impl Client {
         try_join_all(pings).await.map(drop)
     }
 
-    fn report(&self, fault: &Fault) {
-        tracing::debug!(%fault, "a Redis command failed");
-        self.config.telemetry.add(Counter::RedisErrors, 1);
-        self.adviser.on_fault(fault);
-    }
-
-    async fn route(&self, name: &'static str, key: &[u8], args: &[Bytes]) -> Result<Reply, Fault> {
-        let _permit = match self.in_flight.try_acquire() {
-            Ok(permit) => permit,
-            Err(_) => tokio::time::timeout(self.config.redis_timeout, self.in_flight.acquire())
-                .await
-                .map_err(|_| Fault::unreachable("too many commands are in flight"))?
-                .map_err(|_| Fault::unreachable("the connection is closed"))?,
-        };
-        // For a custom command fred heeds only a slot given by number.
-        let slot = if self.fred.is_clustered() { redis_keyslot(key) } else { 0 };
-        let mut pauses = REDIRECTIONS.into_iter();
-        loop {
-            let began = self.config.clock.unmoved();
-            let result = send(&self.fred, name, ClusterHash::Custom(slot), args).await;
-            self.config.telemetry.time_redis(self.config.clock.unmoved() - began);
-            match (result, pauses.next()) {
-                (Err(fault), Some(pause)) if is_redirection(&fault) => {
-                    tokio::time::sleep(pause).await
-                }
-                (result, _) => return result,
+    fn report(
+        &self,
+        work: Work,
+        name: &'static str,
+        result: Result<Reply, Fault>,
+    ) -> Result<Reply, Fault> {
+        self.monitor.note(work, name, result.as_ref().err());
+        if let Err(fault) = &result {
+            let has_changed_shape = fault.mentions("CROSSSLOT") && !self.is_sharded
+                || fault.has_code("MOVED") && !self.is_cluster();
+            if has_changed_shape || fault.has_code("READONLY") || fault.has_code("NOAUTH") {
+                self.monitor.give_up(fault);
             }
         }
+        result
+    }
+
+    async fn send(
+        &self,
+        work: Work,
+        name: &'static str,
+        key: &[u8],
+        args: &[Bytes],
+    ) -> Result<Reply, Fault> {
+        let closed = || Fault::unreachable("the connection is closed");
+        let _permit = match self.in_flight.try_acquire() {
+            Ok(permit) => Some(permit),
+            Err(TryAcquireError::Closed) => return Err(closed()),
+            // These are few at any time, and the whole fleet may be waiting for them.
+            Err(_) if matches!(work, Work::Fleet | Work::Purge) => None,
+            Err(_) => {
+                let permit = timeout(self.config.redis_timeout, self.in_flight.acquire()).await;
+                let too_many = |_| Fault::unreachable("too many commands are in flight");
+                Some(permit.map_err(too_many)?.map_err(|_| closed())?)
+            }
+        };
+        let began = self.config.clock.unmoved();
+        let result = match (self.reads.in_flight() + self.writes.in_flight()) / BYTES_PER_TIMEOUT {
+            0 => route(&self.fred, name, key, args).await,
+            more => {
+                let timeout = self.fred.perf_config().default_command_timeout * (1 + more as u32);
+                let patient = self
+                    .fred
+                    .with_options(&Options { timeout: Some(timeout), ..Options::default() });
+                Box::pin(route(&patient, name, key, args)).await
+            }
+        };
+        self.config.telemetry.time_redis(self.config.clock.unmoved() - began);
+        result
     }
 }
 

@@ -2,25 +2,31 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, try_join_all};
 
+use super::bulk::Bulk;
 use super::client::Client;
+use super::monitor::Work;
 use super::names::Names;
 use super::reader::Reader;
 use super::reply::Reply;
 use super::scripts::*;
+use super::stub::Stub;
 use super::sweep::{Chore, Sweeper};
 use super::wire;
-use crate::model::{KeyName, PurgeKind, Tag, Token, Tokens};
+use crate::model::{KeyName, PurgeKind, Tag, Tags, Token, Tokens};
 use crate::remote::format::STAMP_LEN;
 use crate::remote::*;
 use crate::runtime::Time;
 
 const LOG_PAGE: usize = 256;
+
+/// How often a read starts again because its large entry was replaced meanwhile.
+const MOST_REREADS: usize = 2;
 
 /// A seal must outlive every entry, which is fresh for a year at most and then stale for another.
 const SEAL_LIFE: Duration = Duration::from_secs(2 * 366 * 24 * 3600);
@@ -30,12 +36,15 @@ const SEAL_NAMES: u32 = 120_000;
 
 pub(super) struct Commands {
     client: Arc<Client>,
+    bulk: Arc<Bulk>,
     names: Arc<Names>,
     reader: Reader,
     sweeper: Arc<Sweeper>,
     member: MemberId,
     /// On a cluster, the id of the node that has this connection's subscription.
     node: AtomicU64,
+    /// Whether the server has counted this connection's subscription. Some proxies never do.
+    was_counted: AtomicBool,
     /// The key of each primary's seal.
     seals: Vec<Bytes>,
 }
@@ -43,6 +52,7 @@ pub(super) struct Commands {
 impl Commands {
     pub fn new(
         client: Arc<Client>,
+        bulk: Arc<Bulk>,
         names: Arc<Names>,
         reader: Reader,
         sweeper: Arc<Sweeper>,
@@ -50,7 +60,36 @@ impl Commands {
     ) -> Self {
         let seals =
             client.one_per_primary(&names.counter(), (0..SEAL_NAMES).map(|it| names.seal(it)));
-        Self { client, names, reader, sweeper, member, node: AtomicU64::new(0), seals }
+        let (node, was_counted) = Default::default();
+        Self { client, bulk, names, reader, sweeper, member, node, was_counted, seals }
+    }
+
+    /// Puts the value in place of the stub that a read of `tags` and `key` has found. A stub whose
+    /// body is gone stays. It is a miss, and has the stamp that a load needs to replace it.
+    async fn follow_stub(
+        &self,
+        tags: Tags,
+        key: KeyName,
+        mut fetched: Fetched,
+    ) -> Result<Fetched, Fault> {
+        let mut tried = Vec::new();
+        while let Some(stub) = fetched.entry.as_deref().and_then(Stub::parse)
+            && !tried.contains(&stub)
+            && tried.len() <= MOST_REREADS
+        {
+            if let Some(value) = self.bulk.read(&self.names, key, stub).await? {
+                return Ok(Fetched { entry: Some(value), ..fetched });
+            }
+            tried.push(stub);
+            fetched = self.reader.get(&tags, Some(key)).await.map_err(read_failed)?;
+        }
+        Ok(fetched)
+    }
+
+    /// Publishes from outside a script, at the node that has the subscriptions.
+    async fn publish(&self, channel: String, message: Bytes) -> Result<(), Fault> {
+        let (counter, args) = (self.names.counter(), [channel.into(), message]);
+        self.client.call_near(Work::Fleet, &counter, "PUBLISH", &args).await.map(drop)
     }
 
     /// [`Remote::take_tokens`] for tags that share a slot. Each says whether it has a set.
@@ -68,11 +107,15 @@ impl Commands {
                 number(u8::from(has_set)),
             ]);
         }
-        let replies = self.client.eval(&TOKENS, &keys, &args).await?.into_array(keys.len())?;
-        let token = |(&(tag, _), reply): (&(Tag, bool), &[Reply])| {
+        let replies = self.client.eval_with_data(&TOKENS, &keys, &args).await?;
+        let replies = replies.into_array(keys.len())?;
+        let token = |(&(tag, has_set), reply): (&(Tag, bool), &[Reply])| {
             let [token, Reply::Integer(has_expired_members)] = reply else { return None };
             if *has_expired_members == 1 {
                 self.sweeper.add(Chore::Prune { set: self.names.set(tag) });
+            }
+            if has_set {
+                self.sweeper.note_growth(|| self.names.set(tag), self.client.config());
             }
             token.as_token()
         };
@@ -127,9 +170,12 @@ impl Commands {
         unknown_for: Duration,
         own: Vec<Bytes>,
     ) -> Result<Vec<Reply>, Fault> {
+        // Where this node has never counted the subscription, no roll call may take it for gone.
+        let is_elsewhere = self.client.is_cluster() && !self.was_counted.load(Relaxed);
+        let node = if is_elsewhere { self.member } else { self.node.load(Relaxed) };
         let mut args = vec![
             hex(self.client.nonce()),
-            format!("{:016x}{:016x}", self.member, self.node.load(Relaxed)).into(),
+            format!("{:016x}{node:016x}", self.member).into(),
             self.names.own_channels().into(),
             self.names.members_channel().to_owned().into(),
             millis(unknown_for),
@@ -140,11 +186,15 @@ impl Commands {
 
     async fn server(&self, seal_key: &Bytes) -> Result<Server, Fault> {
         // Unlike GET, MGET takes a key of the wrong type for a missing one.
-        let seal = self.client.call("MGET", std::slice::from_ref(seal_key));
+        let seal = self.client.call(Work::Fleet, "MGET", std::slice::from_ref(seal_key));
         let (server, seal) = tokio::try_join!(self.client.identify(seal_key), seal)?;
         let seal = seal.into_list()?.pop().and_then(Reply::into_bytes);
         Ok(Server { seal: seal.as_deref().and_then(wire::parse_seal), ..server })
     }
+}
+
+fn read_failed(_: impl Sized) -> Fault {
+    Fault::unreachable("a read failed")
 }
 
 /// Reads the counter, the time and the members with which a script's reply begins.
@@ -173,17 +223,26 @@ impl Remote for Commands {
     }
 
     fn get(&self, tags: &[Tag], key: Option<KeyName>) -> Step<'_, Fetched> {
-        let fetched = self.reader.get(tags, key);
-        Box::pin(async { fetched.await.map_err(|_| Fault::unreachable("a read failed")) })
+        let (fetched, tags) = (self.reader.get(tags, key), Tags::from_slice(tags));
+        Box::pin(async move {
+            let fetched = fetched.await.map_err(read_failed)?;
+            match key.filter(|_| fetched.entry.as_deref().and_then(Stub::parse).is_some()) {
+                Some(key) => Box::pin(self.follow_stub(tags, key, fetched)).await,
+                None => Ok(fetched),
+            }
+        })
     }
 
     fn stamp(&self, key: KeyName) -> Step<'_, Stamp> {
         Box::pin(async move {
             let range = [self.names.entry(key), number(0), number(STAMP_LEN - 1)];
-            match self.client.call("GETRANGE", &range).await {
-                Err(fault) if fault.has_code("WRONGTYPE") => Ok(Stamp::default()),
-                reply => Ok(Stamp::of_value(&reply?.into_bytes().unwrap_or_default())),
-            }
+            // A hot entry's body must count as used too, or Redis would evict it.
+            let touch = [self.names.body(key), Bytes::new()];
+            let (stamp, _) = tokio::join!(
+                self.client.read_key("GETRANGE", &range),
+                self.client.call(Work::Chore, "HEXISTS", &touch),
+            );
+            Ok(Stamp::of_value(&stamp?))
         })
     }
 
@@ -218,15 +277,34 @@ impl Remote for Commands {
             Fence::Unchanged(stamp) => vec!["stamp".into(), stamp.to_bytes()],
             Fence::None => vec!["none".into(), Bytes::new()],
         };
-        args.extend([self.names.wake_channel().to_owned().into(), wire::load_ended(key, outcome)]);
-        match change {
-            Change::Set(value, life) => args.extend(["set".into(), value, millis(life)]),
-            Change::Remove => args.push("unlink".into()),
-            Change::Keep => args.push("keep".into()),
-        }
+        let (channel, message) = (self.names.wake_channel(), wire::load_ended(key, outcome));
+        // The script runs in the entry's slot, from which it may not be able to reach the channel.
+        let from_script = if self.names.has_channels_in_bus_slot() { "" } else { channel };
+        args.extend([from_script.to_owned().into(), message.clone()]);
         Box::pin(async move {
-            let keys = [self.names.entry(key), self.names.lease(key)];
-            Ok(self.client.eval(&FINISH, &keys, &args).await?.into_integer()? == 1)
+            let mut keys = vec![self.names.entry(key), self.names.lease(key), self.names.body(key)];
+            let reply = match change {
+                Change::Set(mut value, mut life) => {
+                    if let Some(stub) = Stub::encode(&value) {
+                        let clock = &self.client.config().clock;
+                        let began = clock.unmoved();
+                        keys.push(Box::pin(self.bulk.upload(&self.names, key, &value)).await?);
+                        (value, life) = (stub, life.saturating_sub(clock.unmoved() - began));
+                    }
+                    args.extend(["set".into(), value, millis(life)]);
+                    self.client.eval_with_data(&FINISH, &keys, &args).await
+                }
+                Change::Remove | Change::Keep => {
+                    args.push(if change == Change::Remove { "unlink" } else { "keep" }.into());
+                    self.client.eval(&FINISH, &keys, &args).await
+                }
+            };
+            let reply = reply?.into_integer()?;
+            if reply == 2 {
+                // Waiters that hear nothing ask again.
+                let _ = Box::pin(self.publish(channel.to_owned(), message)).await;
+            }
+            Ok(reply != 0)
         })
     }
 
@@ -261,7 +339,7 @@ impl Remote for Commands {
             let mut args = vec![self.names.log(), format!("({}", after.number).into()];
             args.extend(["+inf", "BYSCORE", "LIMIT", "0"].map(Bytes::from));
             args.push(number(LOG_PAGE));
-            let log = match self.client.call("ZRANGE", &args).await {
+            let log = match self.client.call(Work::Fleet, "ZRANGE", &args).await {
                 Err(fault) if fault.has_code("WRONGTYPE") => Vec::new(),
                 reply => reply?.into_list()?,
             };
@@ -275,7 +353,8 @@ impl Remote for Commands {
 
     fn counter(&self) -> Step<'_, Option<Position>> {
         Box::pin(async {
-            let counter = self.client.call("GET", &[self.names.counter()]).await?.into_bytes();
+            let counter =
+                self.client.call(Work::Store, "GET", &[self.names.counter()]).await?.into_bytes();
             Ok(counter.as_deref().and_then(wire::parse_position))
         })
     }
@@ -291,10 +370,9 @@ impl Remote for Commands {
             let length_arg = length.map(|it| if it.is_zero() { "0".into() } else { millis(it) });
             let args = [hex(number)].into_iter().chain(length_arg).collect();
             let reply = self.run_on_register(&HEARTBEAT, unknown_for, args).await?;
-            if self.client.is_cluster()
-                && length.is_some()
-                && matches!(reply.last(), Some(Reply::Integer(0)))
-            {
+            let is_counted = !matches!(reply.last(), Some(Reply::Integer(0)));
+            let was_counted = self.was_counted.fetch_or(is_counted, Relaxed);
+            if self.client.is_cluster() && length.is_some() && was_counted && !is_counted {
                 return Err(Fault::unreachable("the bus has moved to another node"));
             }
             roster(&reply)
@@ -309,10 +387,7 @@ impl Remote for Commands {
     fn acknowledge(&self, position: Position, to: Option<MemberId>) -> Step<'_, ()> {
         let to_all = || self.names.members_channel().to_owned();
         let channel = to.map_or_else(to_all, |member| self.names.own_channel(member));
-        let args = [channel.into(), wire::ack(position, self.member)];
-        Box::pin(async move {
-            self.client.call_near(&self.names.counter(), "PUBLISH", &args).await.map(drop)
-        })
+        Box::pin(self.publish(channel, wire::ack(position, self.member)))
     }
 
     fn servers(&self) -> Step<'_, Vec<Server>> {
@@ -333,6 +408,10 @@ impl Remote for Commands {
 
     fn ping(&self) -> Step<'_, ()> {
         Box::pin(self.client.ping_cluster())
+    }
+
+    fn trouble(&self) -> Option<Fault> {
+        self.client.monitor().trouble()
     }
 
     fn swept(&self) -> BoxFuture<'_, ()> {

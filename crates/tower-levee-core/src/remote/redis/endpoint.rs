@@ -1,15 +1,19 @@
 //! Where Redis is, and the settings under which fred is safe to use.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 pub(crate) use fred::types::Builder as FredBuilder;
 use fred::types::RespVersion;
-use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, Server, ServerConfig};
+use fred::types::config::{
+    Config, ConnectionConfig, PerformanceConfig, ReconnectError, Server, ServerConfig,
+};
 use parking_lot::Mutex;
 
+use super::credentials::{Credentials, Source, WithoutRefresh};
 use crate::api::BuildError;
+use crate::remote::Fault;
 
 /// Announcements and wake-ups that may wait for the listener before it counts as lagging.
 const MESSAGE_BUFFER: usize = 1024;
@@ -21,6 +25,11 @@ pub(crate) type UseTls = Arc<dyn Fn(&mut Config) -> Result<(), BuildError> + Sen
 pub(crate) struct Endpoint {
     config: Config,
     connection: ConnectionConfig,
+    credentials: Option<Credentials>,
+    /// The URL names one server, but that has turned out to be a node of a cluster.
+    is_cluster_node: AtomicBool,
+    /// The server has refused a command for having keys in two slots.
+    refuses_mixed_slots: AtomicBool,
     /// Cluster primaries seen on the last connection, to try when the seeds are dead.
     discovered: Mutex<Vec<Server>>,
     attempts: AtomicUsize,
@@ -70,11 +79,54 @@ impl Endpoint {
         if let Some(tls) = tls {
             tls(&mut config)?;
         }
+        config.credential_provider =
+            config.credential_provider.map(|provider| Arc::new(WithoutRefresh(provider)) as _);
         Ok(Self::new(config, builder.get_connection_config().clone()))
     }
 
     fn new(config: Config, connection: ConnectionConfig) -> Self {
-        Self { config, connection, discovered: Mutex::default(), attempts: 0.into() }
+        let (credentials, is_cluster_node, refuses_mixed_slots, discovered, attempts) =
+            Default::default();
+        Self {
+            config,
+            connection,
+            credentials,
+            is_cluster_node,
+            refuses_mixed_slots,
+            discovered,
+            attempts,
+        }
+    }
+
+    pub fn with_credentials(self, source: Source) -> Result<Self, BuildError> {
+        if self.config.password.is_some() || self.config.credential_provider.is_some() {
+            let problem = "the URL or the fred configuration has credentials too; remove those";
+            return Err(BuildError::new("redis_credentials", problem));
+        }
+        Ok(Self { credentials: Some(Credentials::new(source)), ..self })
+    }
+
+    pub(super) fn credentials(&self) -> Option<&Credentials> {
+        self.credentials.as_ref()
+    }
+
+    /// Takes in what a fault shows of the server. Returns whether the next attempt will differ.
+    pub(super) fn learn_from(&self, fault: &Fault) -> bool {
+        let is_plain = matches!(self.config.server, ServerConfig::Centralized { .. });
+        if fault.mentions("CROSSSLOT") {
+            !self.refuses_mixed_slots.swap(true, Relaxed)
+        } else if is_plain && fault.has_code("MOVED") {
+            !self.is_cluster_node.swap(true, Relaxed)
+        } else if fault.mentions("cluster support disabled") {
+            self.discovered.lock().clear();
+            self.is_cluster_node.swap(false, Relaxed)
+        } else {
+            false
+        }
+    }
+
+    pub(super) fn refuses_mixed_slots(&self) -> bool {
+        self.refuses_mixed_slots.load(Relaxed)
     }
 
     /// Channels are shared by all databases, so their names carry this.
@@ -86,6 +138,10 @@ impl Endpoint {
     /// one that is frozen uses up the attempt.
     pub(super) fn next_config(&self) -> Config {
         let mut config = self.config.clone();
+        if self.is_cluster_node.load(Relaxed) {
+            let hosts = config.server.hosts();
+            config.server = ServerConfig::Clustered { hosts, policy: Default::default() };
+        }
         if let ServerConfig::Clustered { hosts, .. } = &mut config.server {
             let new: Vec<_> = self
                 .discovered
@@ -119,6 +175,8 @@ impl Endpoint {
             max_command_buffer_len: 0,
             ..self.connection.clone()
         };
+        // fred would close the connection without saying why. `Client` does that instead.
+        connection.reconnect_errors.retain(|error| *error != ReconnectError::ReadOnly);
         connection.tcp.nodelay.get_or_insert(true);
         // What is still unsent when a connection is given up must never arrive.
         connection.tcp.linger = Some(Duration::ZERO);
@@ -129,19 +187,6 @@ impl Endpoint {
             ..PerformanceConfig::default()
         };
         fred::clients::Client::new(config, Some(performance), Some(connection), None)
-    }
-
-    /// Hides the passwords, which a server may quote when it rejects `AUTH`.
-    pub(super) fn redact(&self, error: String) -> String {
-        let for_sentinels = match &self.config.server {
-            ServerConfig::Sentinel { password, .. } => password,
-            _ => &None,
-        };
-        if !error.contains("with args beginning with") {
-            return error;
-        }
-        let secrets = self.config.password.iter().chain(for_sentinels);
-        secrets.fold(error, |error, secret| error.replace(secret, "***"))
     }
 }
 

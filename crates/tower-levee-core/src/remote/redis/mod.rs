@@ -4,18 +4,25 @@
 //! that fails is dropped with all its queued commands, and the engine asks for another.
 
 mod advice;
+mod bulk;
 mod client;
 mod commands;
 mod connector;
+mod credentials;
 mod endpoint;
+mod monitor;
 mod names;
+mod probe;
 mod reader;
 mod reply;
 mod scripts;
 mod sentinel;
+mod sizes;
+mod stub;
 mod sweep;
 #[cfg(feature = "tls")]
 mod tls;
+mod window;
 pub(crate) mod wire;
 
 /// The version of [fred](https://docs.rs/fred) whose configuration
@@ -23,6 +30,7 @@ pub(crate) mod wire;
 pub use ::fred;
 
 pub(crate) use self::connector::RedisConnector;
+pub(crate) use self::credentials::Source as CredentialSource;
 pub(crate) use self::endpoint::{Endpoint, FredBuilder, UseTls};
 #[cfg(feature = "tls")]
 pub use self::tls::RedisTls;

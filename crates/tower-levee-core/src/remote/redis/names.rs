@@ -1,8 +1,8 @@
 //! The names of keys and channels in Redis.
 //!
-//! What stands in braces chooses the cluster slot: an entry shares one with its lease, and a token
-//! with its set. Only the names of entries and leases carry the format version, so that purges
-//! reach every version.
+//! What stands in braces chooses the cluster slot: an entry shares one with its lease and its body,
+//! and a token with its set. Only the names of the first three carry the format version, so that
+//! purges reach every version.
 
 use bytes::{Bytes, BytesMut};
 
@@ -17,6 +17,9 @@ pub(super) struct Names {
     prefix: String,
     /// The counter, the register and the log, which share a slot.
     bus_keys: [Bytes; 3],
+    database: u8,
+    /// The start of every channel's name.
+    channels: String,
     members_channel: String,
     bus_channel: String,
     wake_channel: String,
@@ -25,15 +28,31 @@ pub(super) struct Names {
 impl Names {
     pub fn new(namespace: &str, database: u8) -> Self {
         let prefix = format!("levee:{namespace}:");
+        Self::with_channels(prefix.clone(), prefix, database)
+    }
+
+    /// The names for a server on which a script can publish only within the slot of its keys.
+    pub fn with_channels_in_bus_slot(&self) -> Self {
+        let prefix = &self.prefix;
+        Self::with_channels(prefix.clone(), format!("{prefix}{{{prefix}bus}}:"), self.database)
+    }
+
+    pub fn has_channels_in_bus_slot(&self) -> bool {
+        self.channels != self.prefix
+    }
+
+    fn with_channels(prefix: String, channels: String, database: u8) -> Self {
         Self {
             bus_keys: ["", "-members", "-log"].map(|name| match name {
                 "" => format!("{prefix}bus").into(),
                 _ => format!("{prefix}bus{name}{{{prefix}bus}}").into(),
             }),
-            members_channel: format!("{prefix}members:{database}"),
-            bus_channel: format!("{prefix}bus:{database}"),
-            wake_channel: format!("{prefix}wake{VERSION}:{database}"),
+            members_channel: format!("{channels}members:{database}"),
+            bus_channel: format!("{channels}bus:{database}"),
+            wake_channel: format!("{channels}wake{VERSION}:{database}"),
             prefix,
+            database,
+            channels,
         }
     }
 
@@ -70,7 +89,7 @@ impl Names {
 
     /// The start of each member's own channel, which its id follows.
     pub fn own_channels(&self) -> String {
-        format!("{}echo:", self.prefix)
+        format!("{}echo:", self.channels)
     }
 
     pub fn own_channel(&self, member: MemberId) -> String {
@@ -85,6 +104,38 @@ impl Names {
         self.name(&mut self.buffer(1), &[b'l', b'0' + VERSION], key)
     }
 
+    /// Holds the pieces of a large entry.
+    pub fn body(&self, key: KeyName) -> Bytes {
+        self.name(&mut self.buffer(1), &[b'b', b'0' + VERSION], key)
+    }
+
+    /// Holds those pieces until all have arrived.
+    pub fn upload(&self, key: KeyName, store: u64) -> Bytes {
+        numbered(&self.name(&mut self.buffer(1), b"u", key), store)
+    }
+
+    pub fn is_entry(&self, name: &[u8]) -> bool {
+        name.strip_prefix(self.prefix.as_bytes()).is_some_and(|rest| rest.starts_with(b"e"))
+    }
+
+    /// The lease of an entry that a tag's set lists, whichever version it has.
+    pub fn lease_of(&self, entry: &Bytes) -> Bytes {
+        self.sibling(entry, b'l')
+    }
+
+    /// The same for its body.
+    pub fn body_of(&self, entry: &Bytes) -> Bytes {
+        self.sibling(entry, b'b')
+    }
+
+    fn sibling(&self, entry: &Bytes, kind: u8) -> Bytes {
+        let mut name = entry.to_vec();
+        if self.is_entry(entry) {
+            name[self.prefix.len()] = kind;
+        }
+        name.into()
+    }
+
     pub fn token(&self, tag: Tag) -> Bytes {
         self.token_in(&mut self.buffer(1), tag)
     }
@@ -95,9 +146,7 @@ impl Names {
 
     /// Where a purge moves the tag's set to have it swept.
     pub fn sweep_list(&self, tag: Tag, purge: u64) -> Bytes {
-        [&self.name(&mut self.buffer(1), b"d", tag.0), format!("{purge:016x}").as_bytes()]
-            .concat()
-            .into()
+        numbered(&self.name(&mut self.buffer(1), b"d", tag.0), purge)
     }
 
     /// Room for `count` names, in one allocation.
@@ -121,4 +170,8 @@ impl Names {
         }
         buffer.split().freeze()
     }
+}
+
+fn numbered(name: &[u8], number: u64) -> Bytes {
+    [name, format!("{number:016x}").as_bytes()].concat().into()
 }

@@ -1,7 +1,8 @@
 //! Joins the reads that are wanted at one moment into one `MGET`.
 //!
 //! What a read costs, in fred and in Redis, depends on the number of commands far more than on the
-//! number of keys. A read that finds the connection idle goes out at once.
+//! number of keys. A read that finds the connection idle goes out at once. A large value
+//! comes as a stub, which the caller follows.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -9,11 +10,17 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 
+use super::bulk::PIECE;
 use super::client::Client;
+use super::monitor::Work;
 use super::names::Names;
 use super::reply::Reply;
+use super::scripts::{READ, number};
+use super::sizes::{Found, Sizes};
+use super::stub::LARGEST_INLINE;
 use crate::model::{KeyName, Tag, Tags};
 use crate::remote::{Fault, Fetched, TagTokens};
 use crate::runtime::Time;
@@ -23,6 +30,12 @@ const FULL_BATCH: usize = 32;
 const MOST_PER_BATCH: usize = 128;
 const MOST_BATCHES: usize = 32;
 const MOST_WAITING: usize = 1 << 16;
+
+/// A batch has no more reads than are expected to bring this many bytes.
+const BYTES_PER_BATCH: usize = 256 << 10;
+
+/// About what a key's name takes on the wire.
+const BYTES_PER_KEY: usize = 64;
 
 /// Where reads are handed in.
 pub(super) struct Reader {
@@ -45,13 +58,15 @@ struct Batcher {
     /// The reads handed in since the last batch left.
     waiting: AtomicUsize,
     full: Notify,
+    sizes: Mutex<Sizes>,
 }
 
 impl Reader {
     /// The future does the reading, for as long as it runs.
     pub fn new(client: Arc<Client>, names: Arc<Names>) -> (Self, impl Future<Output = ()>) {
         let (queue, reads) = mpsc::channel(MOST_WAITING);
-        let batcher = Arc::new(Batcher { client, names, waiting: 0.into(), full: Notify::new() });
+        let (waiting, full, sizes) = (0.into(), Notify::new(), Mutex::new(Sizes::new()));
+        let batcher = Arc::new(Batcher { client, names, waiting, full, sizes });
         (Self { queue, batcher: batcher.clone() }, async move { batcher.run(reads).await })
     }
 
@@ -74,10 +89,18 @@ impl Read {
     }
 
     /// Takes the values of those keys from `values`.
-    fn answer(self, namespace: &TagTokens, values: &mut impl Iterator<Item = Reply>) {
+    fn answer(
+        self,
+        namespace: &TagTokens,
+        values: &mut impl Iterator<Item = Reply>,
+        found: &mut Found,
+    ) {
         let own_tokens = values.take(self.tags.len() - 1).map(Reply::into_tokens);
         let tokens = std::iter::once(namespace.clone()).chain(own_tokens).collect();
         let entry = self.entry.and_then(|_| values.next()?.into_bytes());
+        if self.entry.is_some() {
+            found.add(entry.as_deref().unwrap_or_default());
+        }
         let _ = self.reply.send(Fetched { tokens, entry });
     }
 }
@@ -87,17 +110,18 @@ impl Batcher {
         let mut batches = FuturesUnordered::new();
         loop {
             let mut batch = Vec::new();
+            let most = (BYTES_PER_BATCH / self.sizes.lock().expected().max(1)).min(MOST_PER_BATCH);
             tokio::select! {
                 biased;
                 Some(answered) = batches.next() => {
                     // Those behind a failed batch have waited long enough.
                     while Result::is_err(&answered) && reads.try_recv().is_ok() {}
                 }
-                count = reads.recv_many(&mut batch, MOST_PER_BATCH), if batches.len() < MOST_BATCHES => {
+                count = reads.recv_many(&mut batch, most), if batches.len() < MOST_BATCHES => {
                     if count == 0 {
                         return;
                     }
-                    if !batches.is_empty() && count < FULL_BATCH {
+                    if !batches.is_empty() && count < FULL_BATCH.min(most) {
                         // Under load, the tasks that are ready to run have more to ask for.
                         tokio::select! {
                             biased;
@@ -105,7 +129,7 @@ impl Batcher {
                             () = tokio::task::yield_now() => {}
                         }
                         let more = std::iter::from_fn(|| reads.try_recv().ok());
-                        batch.extend(more.take(MOST_PER_BATCH - count));
+                        batch.extend(more.take(most - count));
                     }
                     self.waiting.store(0, Relaxed);
                     batches.push(self.answer(batch));
@@ -114,50 +138,92 @@ impl Batcher {
         }
     }
 
+    /// Sends a batch once there is room for its reply.
     async fn answer(&self, mut batch: Vec<Read>) -> Result<(), Fault> {
         // A Redis that is merely slow fails no command, so the time in the queue has to count too.
-        let now = self.client.config().clock.unmoved();
-        batch.retain(|read| now < read.deadline && !read.reply.is_closed());
+        // It does not while the reads wait for bytes that are flowing.
+        let (now, window) = (self.client.config().clock.unmoved(), self.client.reads());
+        batch.retain(|read| (now < read.deadline || window.is_full()) && !read.reply.is_closed());
         if batch.is_empty() {
             return Ok(());
         }
+        let keys = self.keys_of(&batch);
+        let entries = batch.iter().filter(|read| read.entry.is_some()).count();
+        let names_len = keys.len() * BYTES_PER_KEY;
+        let expected = names_len + entries * self.sizes.lock().expected();
+        let share = window.while_flowing(window.enter(expected, 0)).await?;
+
+        let (bound, mut found) = (self.sizes.lock().begin(entries), Found::default());
+        let answered = if self.client.is_sharded() {
+            let bound_of_each = bound.map(|bound| bound / entries);
+            Box::pin(self.answer_each(batch, keys, bound_of_each, &mut found)).await
+        } else {
+            self.answer_all(batch, keys, bound, &mut found).await
+        };
+        self.sizes.lock().end(entries, bound, &found);
+        answered.inspect(|()| share.answered(names_len + found.bytes()))
+    }
+
+    /// The namespace's token, and then the keys of each read.
+    fn keys_of(&self, batch: &[Read]) -> Vec<Bytes> {
         let count = 1 + batch.iter().map(Read::key_count).sum::<usize>();
         let mut buffer = self.names.buffer(count);
         let mut keys = Vec::with_capacity(count);
         keys.push(self.names.token_in(&mut buffer, Tag::NAMESPACE));
-        for read in &batch {
+        for read in batch {
             keys.extend(read.tags[1..].iter().map(|&tag| self.names.token_in(&mut buffer, tag)));
             keys.extend(read.entry.map(|entry| self.names.entry_in(&mut buffer, entry)));
         }
-        if self.client.is_sharded() {
-            return Box::pin(self.answer_each(batch, keys)).await;
-        }
-        let mut values = self.mget(keys).await?.into_iter();
+        keys
+    }
+
+    async fn answer_all(
+        &self,
+        batch: Vec<Read>,
+        keys: Vec<Bytes>,
+        bound: Option<usize>,
+        found: &mut Found,
+    ) -> Result<(), Fault> {
+        let mut values = self.mget(keys, bound).await?.into_iter();
         let namespace = values.next().map(Reply::into_tokens).unwrap_or_default();
-        batch.into_iter().for_each(|read| read.answer(&namespace, &mut values));
+        batch.into_iter().for_each(|read| read.answer(&namespace, &mut values, found));
         Ok(())
     }
 
     /// Asks for each read by itself, so that a slot in trouble fails only those that need it.
-    async fn answer_each(&self, batch: Vec<Read>, keys: Vec<Bytes>) -> Result<(), Fault> {
+    async fn answer_each(
+        &self,
+        batch: Vec<Read>,
+        keys: Vec<Bytes>,
+        bound: Option<usize>,
+        found: &mut Found,
+    ) -> Result<(), Fault> {
         let mut keys = keys.into_iter();
-        let mut mget = |count| self.mget(keys.by_ref().take(count).collect());
+        let mut mget = |count| self.mget(keys.by_ref().take(count).collect(), bound);
         let namespace = mget(1);
         let each = join_all(batch.iter().map(Read::key_count).map(mget));
         let (namespace, each) = tokio::join!(namespace, each);
         let namespace = namespace?.pop().map(Reply::into_tokens).unwrap_or_default();
         for (read, values) in batch.into_iter().zip(each) {
             if let Ok(values) = values {
-                read.answer(&namespace, &mut values.into_iter());
+                read.answer(&namespace, &mut values.into_iter(), found);
             }
         }
         Ok(())
     }
 
-    async fn mget(&self, keys: Vec<Bytes>) -> Result<Vec<Reply>, Fault> {
-        // Unlike GET, MGET takes a key of the wrong type for a missing one.
+    /// With a `bound`, the values of one command that come to more than that are stubs.
+    async fn mget(&self, keys: Vec<Bytes>, bound: Option<usize>) -> Result<Vec<Reply>, Fault> {
         let mget = |keys: Vec<Bytes>| async move {
-            self.client.call("MGET", &keys).await?.into_array(keys.len())
+            let reply = match bound.filter(|_| keys.iter().any(|key| self.names.is_entry(key))) {
+                Some(bound) => {
+                    let args = [bound, LARGEST_INLINE, PIECE].map(number);
+                    Box::pin(self.client.eval(&READ, &keys, &args)).await
+                }
+                // Unlike GET, MGET takes a key of the wrong type for a missing one.
+                None => self.client.call(Work::Read, "MGET", &keys).await,
+            };
+            reply?.into_array(keys.len())
         };
         self.client.per_slot(keys, Bytes::clone, mget).await
     }

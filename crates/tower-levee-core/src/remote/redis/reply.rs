@@ -27,9 +27,9 @@ impl Reply {
             Resp3Frame::Array { data, .. } => {
                 Self::Array(data.into_iter().map(Self::from_frame).collect::<Result<_, _>>()?)
             }
-            Resp3Frame::SimpleError { data, .. } => return Err(Fault::refused(&*data)),
+            Resp3Frame::SimpleError { data, .. } => return Err(Fault::refused(plain(&data))),
             Resp3Frame::BlobError { data, .. } => {
-                return Err(Fault::refused(String::from_utf8_lossy(&data)));
+                return Err(Fault::refused(plain(&String::from_utf8_lossy(&data))));
             }
             _ => Self::Nil,
         })
@@ -77,8 +77,19 @@ impl Reply {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         match error.kind() {
-            ErrorKind::Auth => Self::refused(error.details()),
-            _ => Self::unreachable(error.to_string()),
+            ErrorKind::Auth => Self::refused(plain(error.details())),
+            _ => Self::unreachable(plain(&error.to_string())),
         }
+    }
+}
+
+/// A server's error with its code first, and without the arguments that it quotes.
+fn plain(error: &str) -> &str {
+    // A server that does not know `AUTH` quotes the password.
+    let error = error.split(", with args beginning with").next().unwrap_or(error);
+    // Redis 6.2 puts the place in a script before the code.
+    match error.split_once(": -") {
+        Some((place, rest)) if place.contains("@user_script") => rest,
+        _ => error,
     }
 }

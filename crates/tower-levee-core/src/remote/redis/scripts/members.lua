@@ -2,6 +2,11 @@
 -- KEYS: counter, register, log. ARGV: new epoch, own name, the start of each member's channel, the
 -- channel of all members, how long unknown members last in ms; then each script's own.
 local register, own_name, all_channel = KEYS[2], ARGV[2], ARGV[4]
+local refusal = allow_writes(register)
+if refusal and string.find(refusal, 'READONLY') then
+  -- What is published on a replica does not reach the fleet.
+  return redis.error_reply('READONLY the server is a replica')
+end
 local position = string.format('%s %d', read_counter(KEYS[1], ARGV[1]))
 local micros, now = read_time()
 

@@ -1,19 +1,29 @@
 //! The Lua scripts. Each declares all its keys, and each file says what it takes and returns.
+//!
+//! None has a `#!lua` line, which Redis 6.2 and several managed services refuse.
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::monitor::Work;
+
 /// A script, and the digest by which Redis knows it.
 pub(super) struct Script {
+    name: &'static str,
+    work: Work,
     source: &'static str,
     digest: OnceLock<Bytes>,
 }
 
 impl Script {
-    const fn new(source: &'static str) -> Self {
-        Self { source, digest: OnceLock::new() }
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub fn work(&self) -> Work {
+        self.work
     }
 
     pub fn source(&self) -> Bytes {
@@ -25,25 +35,33 @@ impl Script {
     }
 }
 
-/// Joins files into one script. The bus has to work while Redis is full.
-macro_rules! bus_script {
-    ($($file:literal),*) => {
-        Script::new(concat!("#!lua flags=allow-oom\n", $(include_str!($file)),*))
-    };
+/// Defines each script by what it is for, and the files that are joined to make it.
+macro_rules! scripts {
+    ($($name:ident: $work:ident = $($file:literal)+;)*) => {$(
+        pub(super) static $name: Script = Script {
+            name: stringify!($name),
+            work: Work::$work,
+            source: concat!($(include_str!($file)),+),
+            digest: OnceLock::new(),
+        };
+    )*};
 }
 
-pub(super) static HEARTBEAT: Script =
-    bus_script!("counter.lua", "register.lua", "members.lua", "heartbeat.lua");
-pub(super) static ROLL_CALL: Script =
-    bus_script!("counter.lua", "register.lua", "members.lua", "roll_call.lua");
-pub(super) static PURGE: Script = bus_script!("counter.lua", "register.lua", "purge.lua");
-pub(super) static SEAL: Script = bus_script!("seal.lua");
-pub(super) static TOKENS: Script = Script::new(include_str!("tokens.lua"));
-pub(super) static ACQUIRE: Script = Script::new(include_str!("acquire.lua"));
-pub(super) static RENEW: Script = Script::new(include_str!("renew.lua"));
-pub(super) static FINISH: Script = Script::new(include_str!("finish.lua"));
-pub(super) static SWEEP: Script = Script::new(include_str!("sweep.lua"));
-pub(super) static PRUNE: Script = Script::new(include_str!("prune.lua"));
+scripts! {
+    PROBE: Fleet = "probe.lua";
+    HEARTBEAT: Fleet = "counter.lua" "register.lua" "members.lua" "heartbeat.lua";
+    ROLL_CALL: Fleet = "counter.lua" "register.lua" "members.lua" "roll_call.lua";
+    SEAL: Fleet = "seal.lua";
+    PURGE: Purge = "counter.lua" "register.lua" "purge.lua";
+    READ: Read = "read.lua";
+    ACQUIRE: Store = "acquire.lua";
+    RENEW: Store = "renew.lua";
+    TOKENS: Store = "tokens.lua";
+    UPLOAD: Store = "upload.lua";
+    FINISH: Store = "finish.lua";
+    SWEEP: Chore = "sweep.lua";
+    PRUNE: Chore = "prune.lua";
+}
 
 pub(super) fn number(number: impl ToString) -> Bytes {
     number.to_string().into()

@@ -8,6 +8,8 @@ local TOKEN, EXPIRED, MOST_EXPIRED = 8, 16, 16
 local NO_TOKEN = string.rep('\0', TOKEN)
 local LOG_BYTES, LOG_OVERHEAD = 2 * 1024 * 1024, 100
 local announces = #ARGV > 1
+-- The third key is a sweep list or the log.
+allow_writes(KEYS[3])
 
 -- Unlinks the token, and hands the tag's set to the sweep.
 local function remove(token_key, set, sweep_list, tokens)

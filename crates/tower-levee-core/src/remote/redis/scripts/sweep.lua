@@ -1,9 +1,24 @@
 -- Unlinks the entries that still carry a purged token, and so spares those loaded since.
--- KEYS: entries. ARGV: the token, the last offset at which an entry can have it.
-for _, key in ipairs(KEYS) do
-  local head = redis.pcall('GETRANGE', key, 0, ARGV[2])
-  if type(head) == 'string' and string.find(head, ARGV[1], 1, true) then
-    redis.call('UNLINK', key)
+-- KEYS: entry and body of each. ARGV: the token, the last offset at which most entries have their
+-- tokens, the last at which any has.
+local token, head_end = ARGV[1], tonumber(ARGV[2])
+local FIRST_TAG, TAG_AND_TOKEN = 11, 24
+
+local function has_token(entry)
+  local head = redis.pcall('GETRANGE', entry, 0, head_end)
+  if type(head) ~= 'string' or #head < FIRST_TAG then
+    return false
+  end
+  local tags = string.byte(head, 10) + 256 * string.byte(head, 11)
+  if #head > head_end and FIRST_TAG + tags * TAG_AND_TOKEN > head_end then
+    head = redis.call('GETRANGE', entry, 0, ARGV[3])
+  end
+  return string.find(head, token, 1, true)
+end
+
+for i = 1, #KEYS, 2 do
+  if has_token(KEYS[i]) then
+    redis.call('UNLINK', KEYS[i], KEYS[i + 1])
   end
 end
 return 0
