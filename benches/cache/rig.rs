@@ -27,9 +27,8 @@ impl<'a> Rig<'a> {
         let runtime = Builder::new_current_thread().enable_all().build().expect("a runtime");
         let redis = runtime.block_on(async {
             let redis = Redis::start().await;
-            let bounded =
-                ["CONFIG", "SET", "maxmemory", "512mb", "maxmemory-policy", "allkeys-lru"];
-            redis.command(&bounded).await;
+            redis.command(&["CONFIG", "SET", "maxmemory", "512mb"]).await;
+            redis.command(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]).await;
             redis
         });
         Self { criterion, runtime: runtime.into(), redis }

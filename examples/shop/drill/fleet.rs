@@ -5,11 +5,13 @@ use std::{
     io::{BufRead, BufReader},
     net::SocketAddr,
     process::{Child, Command, Stdio},
+    thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
-use levee_testkit::Redis;
-use tokio::runtime;
+use levee_testkit::{Proxy, Redis};
+use tokio::runtime::{self, Runtime};
 
 use crate::{
     options::Options,
@@ -23,10 +25,15 @@ pub const INSTANCES: u32 = 2;
 /// Connections to each instance. Together they fit in the usual limit of 1,024 open files.
 pub const CONNECTIONS: u32 = 400;
 
+/// Readers that warm each instance. One alone would take minutes with a distant Redis.
+const WARMERS: usize = 4;
+
 pub struct Fleet {
     instances: Vec<Instance>,
     redis: Option<Redis>,
     api_key: String,
+    /// What delays the instances' traffic to Redis, and the runtime that it runs on.
+    _network: (Option<Proxy>, Runtime),
 }
 
 struct Instance {
@@ -49,26 +56,43 @@ impl Fleet {
     /// Starts instances with empty memory and, if they cache, an empty Redis.
     pub fn start(options: &Options, cached: bool) -> Result<Self> {
         let api_key = format!("{:024x}", rand::random::<u128>());
-        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime =
+            runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let redis = cached.then(|| runtime.block_on(Redis::start()));
+        let proxy = redis.as_ref().filter(|_| options.redis_delay > 0).map(|redis| {
+            let proxy = runtime.block_on(Proxy::start(redis));
+            proxy.stop_recording();
+            proxy.set_latency(Duration::from_millis(options.redis_delay.into()));
+            proxy
+        });
         let mut shop = Command::new(env::current_exe()?.with_file_name("shop"));
         shop.args(["--log=off", &format!("--max-loads={}", options.max_loads)])
             .env("API_KEY", &api_key)
             .stdout(Stdio::piped());
         match &redis {
-            Some(redis) => shop.env("REDIS_URL", redis.url()),
+            Some(redis) => {
+                shop.env("REDIS_URL", proxy.as_ref().map_or_else(|| redis.url(), Proxy::url))
+            }
             None => shop.env_remove("REDIS_URL").arg("--no-cache"),
         };
         let instances = (0..INSTANCES).map(|_| Instance::start(&mut shop, &api_key));
-        Ok(Self { instances: instances.collect::<Result<_>>()?, redis, api_key })
+        let instances = instances.collect::<Result<_>>()?;
+        Ok(Self { instances, redis, api_key, _network: (proxy, runtime) })
     }
 
     /// Reads every page once, which puts it in Redis.
     pub fn warm(&self) -> Result<()> {
-        for (page, instance) in traffic::pages().zip(self.instances.iter().cycle()) {
-            instance.control.fetch(page)?;
-        }
-        Ok(())
+        let readers = WARMERS * self.instances.len();
+        let warm = |reader: usize| {
+            let instance = &self.instances[reader % self.instances.len()];
+            let connection = Connection::open(instance.address, &self.api_key)?;
+            let mut pages = traffic::pages().skip(reader).step_by(readers);
+            pages.try_for_each(|page| connection.fetch(page).map(drop))
+        };
+        thread::scope(|scope| {
+            let threads: Vec<_> = (0..readers).map(|it| scope.spawn(move || warm(it))).collect();
+            threads.into_iter().try_for_each(|thread| thread.join().expect("a reader panicked"))
+        })
     }
 
     /// Opens the generator's connections to each instance, and resets the gauges.

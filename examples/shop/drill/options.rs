@@ -26,6 +26,9 @@ pub struct Options {
     /// The origin limit of each instance
     #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..=40))]
     pub max_loads: u32,
+    /// Milliseconds to add to each round trip to Redis
+    #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(0..=100))]
+    pub redis_delay: u32,
     /// Also find the highest rate that keeps a warm cache's p99 under 4 ms
     #[arg(long)]
     pub search: bool,

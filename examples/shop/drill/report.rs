@@ -57,6 +57,12 @@ impl Results {
             options.writes,
             options.seconds,
         );
+        let setting = match options.redis_delay {
+            0 => setting,
+            delay => {
+                format!("{setting}A proxy adds at least {delay} ms to each round trip to Redis.\n")
+            }
+        };
         [setting, self.table(), self.notes()].join("\n")
     }
 

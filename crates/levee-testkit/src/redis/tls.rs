@@ -25,17 +25,23 @@ pub struct Certificates {
 impl Certificates {
     /// Makes a set that shares nothing with any other.
     pub fn generate() -> Self {
-        Self::try_generate().expect("cannot generate certificates")
+        Self::generate_for(&["localhost", "127.0.0.1"])
     }
 
-    fn try_generate() -> Result<Self, rcgen::Error> {
+    /// The same, for a server with only these names.
+    pub fn generate_for(names: &[&str]) -> Self {
+        Self::try_generate(names).expect("cannot generate certificates")
+    }
+
+    fn try_generate(names: &[&str]) -> Result<Self, rcgen::Error> {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         (params.distinguished_name).push(DnType::CommonName, "levee test authority");
         let ca = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
 
         let issue = |purposes| -> Result<_, rcgen::Error> {
-            let mut params = CertificateParams::new(["localhost".into(), "127.0.0.1".into()])?;
+            let mut params =
+                CertificateParams::new(Vec::from_iter(names.iter().map(|&it| it.into())))?;
             params.extended_key_usages = purposes;
             let key = KeyPair::generate()?;
             Ok((params.signed_by(&key, &ca)?.pem(), key.serialize_pem()))

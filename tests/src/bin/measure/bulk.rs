@@ -26,8 +26,8 @@ async fn wait_until(limit: Duration, mut condition: impl AsyncFnMut() -> bool) -
 }
 
 async fn watch_commands(rig: &Rig) {
-    let settings = ["slowlog-log-slower-than", "200", "slowlog-max-len", "100000"];
-    rig.redis.command(&[&["CONFIG", "SET"], &settings[..]].concat()).await;
+    rig.redis.command(&["CONFIG", "SET", "slowlog-log-slower-than", "200"]).await;
+    rig.redis.command(&["CONFIG", "SET", "slowlog-max-len", "100000"]).await;
     rig.redis.command(&["SLOWLOG", "RESET"]).await;
 }
 

@@ -16,6 +16,7 @@ mod crawler;
 mod departures;
 mod footprint;
 mod isolated;
+mod links;
 mod outage;
 mod peer;
 mod purges;
@@ -60,6 +61,7 @@ async fn main() -> ExitCode {
         ("departures", departures::run().boxed_local()),
         ("outage-cold", outage::cold().boxed_local()),
         ("outage-warm", outage::warm().boxed_local()),
+        ("narrow-link", links::run().boxed_local()),
         ("footprint-memory", footprint::memory().boxed_local()),
         ("footprint-redis", footprint::redis().boxed_local()),
         ("purge-latency", purges::latency().boxed_local()),

@@ -1,13 +1,14 @@
-//! TLS for the connections to Redis.
+//! TLS for the connections to Redis, through the system's library.
+//!
+//! fred cannot use rustls without turning one of its two providers on for the whole program. In a
+//! program that has chosen the other, rustls would then panic when it needs a default.
 
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use fred::types::config::{Config, TlsConfig, TlsHostMapping};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use fred::types::config::{Config, HostMapping, TlsConfig, TlsHostMapping};
+use native_tls::{Certificate, Identity, Protocol, TlsConnector};
 
 use crate::api::BuildError;
 
@@ -50,7 +51,8 @@ impl RedisTls {
         self
     }
 
-    /// Shows this certificate chain to a server that asks for one.
+    /// Shows this certificate chain to a server that asks for one. On Windows and macOS, the key
+    /// must be in PKCS #8.
     pub fn client_identity_pem(
         mut self,
         chain: impl Into<Vec<u8>>,
@@ -61,46 +63,64 @@ impl RedisTls {
     }
 
     pub(crate) fn apply(&self, config: &mut Config) -> Result<(), BuildError> {
-        let client = self.client().map_err(|problem| BuildError::new("redis_tls", problem))?;
+        let client = self.connector().map_err(|problem| BuildError::new("redis_tls", problem))?;
         // Cluster nodes announce addresses, while their certificates carry the seed's name.
-        let by_address =
-            config.server.hosts().iter().all(|seed| seed.host.parse::<IpAddr>().is_ok());
-        let hostnames = if by_address { TlsHostMapping::None } else { TlsHostMapping::DefaultHost };
+        let mut seeds = config.server.hosts().into_iter();
+        let hostnames = match seeds.find(|seed| seed.host.parse::<IpAddr>().is_err()) {
+            Some(seed) => TlsHostMapping::Custom(Arc::new(SeedName(seed.host.to_string()))),
+            None => TlsHostMapping::None,
+        };
         config.tls = Some(TlsConfig { connector: client.into(), hostnames });
         Ok(())
     }
 
-    fn client(&self) -> Result<ClientConfig, String> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &self.ca {
-            Some(pem) => certificates(pem, "the CA")?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        if roots.is_empty() {
-            return Err("there is no usable root certificate; give one with `ca_pem`".into());
+    fn connector(&self) -> Result<TlsConnector, String> {
+        let mut builder = TlsConnector::builder();
+        builder.min_protocol_version(Some(Protocol::Tlsv12));
+        if let Some(pem) = &self.ca {
+            builder.disable_built_in_roots(true);
+            for root in certificates(pem, "the CA")? {
+                builder.add_root_certificate(root);
+            }
         }
-        // Named, because rustls panics when it has to choose between two providers.
-        #[allow(deprecated, reason = "ring is not post-quantum, but builds without cmake")]
-        let provider = rustls::crypto::ring::default_provider();
-        let builder = ClientConfig::builder_with_provider(Arc::new(provider))
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .with_root_certificates(roots);
-        let Some((chain, key)) = &self.identity else {
-            return Ok(builder.with_no_client_auth());
-        };
-        let key = PrivateKeyDer::from_pem_slice(key)
-            .map_err(|_| "the client key is not a PEM private key")?;
-        builder
-            .with_client_auth_cert(certificates(chain, "the client chain")?, key)
-            .map_err(|error| format!("the client certificate and key are unusable: {error}"))
+        let unusable = |error| format!("the client certificate and key are unusable: {error}");
+        if let Some((chain, key)) = &self.identity {
+            certificates(chain, "the client chain")?;
+            let key = to_pkcs8(key).ok_or("the client key is not a PEM private key")?;
+            builder.identity(Identity::from_pkcs8(chain, &key).map_err(unusable)?);
+        }
+        let cause =
+            |error| if self.identity.is_some() { unusable(error) } else { error.to_string() };
+        builder.build().map_err(cause)
     }
 }
 
-fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
-    parsed
+/// fred's own mapping takes the host of the node that it asked, and that can be an address too.
+#[derive(Debug)]
+struct SeedName(String);
+
+impl HostMapping for SeedName {
+    fn map(&self, _: &IpAddr, _: &str) -> Option<String> {
+        Some(self.0.clone())
+    }
+}
+
+fn certificates(pem: &[u8], what: &str) -> Result<Vec<Certificate>, String> {
+    Certificate::stack_from_pem(pem)
         .ok()
         .filter(|all| !all.is_empty())
         .ok_or_else(|| format!("{what} is not a list of PEM certificates"))
+}
+
+/// native-tls takes only PKCS #8, while services also hand out keys in PKCS #1 and SEC 1.
+#[cfg(not(any(windows, target_vendor = "apple")))]
+fn to_pkcs8(pem: &[u8]) -> Option<Vec<u8>> {
+    // Without a passphrase, OpenSSL would ask the terminal for that of an encrypted key.
+    let key = openssl::pkey::PKey::private_key_from_pem_passphrase(pem, b"").ok()?;
+    key.private_key_to_pem_pkcs8().ok()
+}
+
+#[cfg(any(windows, target_vendor = "apple"))]
+fn to_pkcs8(pem: &[u8]) -> Option<Vec<u8>> {
+    Some(pem.trim_ascii_start().to_vec())
 }
