@@ -4,13 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-
 use crate::instance::Parts;
 use crate::load::*;
 use crate::memory::RefreshClaim;
 use crate::model::{AnyValue, Entry, Key, Source, Start, Trust, may_serve};
-use crate::remote::{Reading, Record, Stamp, Validity};
+use crate::remote::{Reading, Record, Session, Stamp, Validity};
 use crate::runtime::Time;
 use crate::telemetry::{Event, Meter};
 
@@ -95,16 +93,16 @@ impl Tiers {
         first.want_confirmation();
         let start = first.start();
         let copies: Vec<_> = keys.iter().map(Self::copy).collect();
-        let mut readings = Vec::new();
-        if let Some(session) = first.parts.purges.usable_session().filter(|_| has_redis) {
-            let reads =
-                keys.iter().zip(&copies).map(|(it, copy)| session.read(&it.key, copy.as_deref()));
-            readings = join_all(reads.collect::<Vec<_>>()).await;
-        }
-        let mut readings = readings.into_iter();
+        let read = |session: Arc<Session>| {
+            let keys: Vec<_> =
+                keys.iter().zip(&copies).map(|(it, copy)| (&it.key, copy.as_deref())).collect();
+            async move { session.read_many(keys).await }
+        };
+        let readings = if has_redis { first.parts.purges.on_session(read).await } else { None };
+        let mut readings = readings.into_iter().flatten();
         let absorb = |(tiers, copy): (&mut Self, _)| {
             tiers.report_key();
-            let found = tiers.absorb(readings.next().and_then(Result::ok), copy, start);
+            let found = tiers.absorb(readings.next().flatten(), copy, start);
             tiers.redis_has_failed = found.stamp.is_none();
             found
         };
@@ -154,8 +152,9 @@ impl Tiers {
 
     pub async fn read_redis(&self, copy: Option<Arc<Entry>>) -> Found {
         let (purges, start) = (&self.parts.purges, self.start());
-        let read = async { purges.usable_session()?.read(&self.key, copy.as_deref()).await.ok() };
-        let reading = read.await;
+        let (key, known) = (&self.key, copy.as_deref());
+        let reading =
+            purges.on_session(|session| async move { session.read(key, known).await }).await;
         self.absorb(reading, copy, start)
     }
 
