@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn the_shape_is_the_same_in_every_build() {
         let bytes = MessagePack.encode(&TEA).unwrap();
-        assert_eq!(hex::encode(&bytes[bytes.len() - 8..]), "c101SHAPE");
+        assert_eq!(hex::encode(&bytes[bytes.len() - 8..]), "c101becfb2622a5a");
     }
 
     #[test]
