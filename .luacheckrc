@@ -3,6 +3,8 @@ std = "lua51"
 read_globals = { "redis", "KEYS", "ARGV" }
 
 local defined_in = {
+  tokens = { "take_tokens" },
+  ending = { "fence_holds", "release" },
   counter = { "COUNTER_TTL", "allow_writes", "read_counter", "write_counter" },
   register = { "UNKNOWN", "list_members", "read_time", "set_end" },
   members = {
@@ -11,6 +13,11 @@ local defined_in = {
   },
 }
 local put_before = {
+  tokens = {},
+  ending = {},
+  take_tokens = { "tokens" },
+  finish = { "ending" },
+  store = { "tokens", "ending" },
   counter = {},
   register = {},
   members = { "counter", "register" },

@@ -22,6 +22,7 @@ mod manual {
         http = "docs/http.md",
         invalidation = "docs/invalidation.md",
         keys = "docs/keys.md",
+        nesting = "docs/nesting.md",
         origin = "docs/origin.md",
         redis = "docs/redis.md",
         settings = "docs/settings.md",

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use axum::Router;
@@ -11,6 +11,8 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use futures_util::future::join_all;
 use http::StatusCode;
 use levee_testkit::{Origin, PATIENCE, Proxy, Redis, within};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tower_levee::{Cache, CacheBuilder, Clock, HttpCacheLayer};
@@ -29,7 +31,7 @@ type Head = (StatusCode, Vec<(&'static str, &'static str)>);
 
 /// Answers every path with the version of an [`Origin`], or with a 500 if that fails.
 ///
-/// `?tags=a,b` tags the response, and `?pad=N` adds N spaces to its body.
+/// `?tags=a,b` tags the response, and `?pad=N` adds N bytes that do not compress to its body.
 #[derive(Clone, Debug, Default)]
 pub struct Backend {
     origin: Origin,
@@ -53,9 +55,26 @@ impl Backend {
             return (StatusCode::INTERNAL_SERVER_ERROR, "it broke").into_response();
         };
         let tags = AppendHeaders(query.get("tags").map(|tags| ("cache-tag", tags.clone())));
-        let padding = " ".repeat(query.get("pad").map_or(0, |pad| pad.parse().unwrap()));
-        (status, AppendHeaders(headers), tags, format!("{version}{padding}")).into_response()
+        let mut response =
+            (status, AppendHeaders(headers), tags, version.to_string()).into_response();
+        if let Some(len) = query.get("pad") {
+            *response.body_mut() = padded(version, len.parse().unwrap()).into();
+        }
+        response
     }
+}
+
+/// `version`, and then `len` more bytes, of which the first is a space.
+fn padded(version: u64, len: usize) -> Vec<u8> {
+    static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let mut noise = vec![0; 1 << 20];
+        StdRng::seed_from_u64(0).fill_bytes(&mut noise);
+        noise[0] = b' ';
+        noise
+    });
+    // It repeats, but further apart than zstd looks back.
+    let noise = NOISE.repeat(len / NOISE.len());
+    [version.to_string().as_bytes(), &noise, &NOISE[..len % NOISE.len()]].concat()
 }
 
 impl Deref for Backend {
@@ -69,7 +88,8 @@ impl Deref for Backend {
 /// The version in an answer from a [`Backend`].
 #[track_caller]
 pub fn version(answer: &Answer) -> u64 {
-    let digits = answer.text().split(' ').next().unwrap_or_default();
+    let digits = answer.body.split(|&byte| byte == b' ').next().unwrap_or_default();
+    let digits = String::from_utf8_lossy(digits);
     digits.parse().unwrap_or_else(|_| panic!("no version in {answer:?}"))
 }
 

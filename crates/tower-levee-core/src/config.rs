@@ -13,6 +13,7 @@ pub(crate) struct Config {
     pub has_redis: bool,
     pub memory_capacity: u64,
     pub max_entry_size: usize,
+    pub compresses: bool,
     /// `None` trusts a copy for the entry's whole life.
     pub memory_ttl: Option<Duration>,
     pub jitter: f64,
@@ -53,6 +54,7 @@ impl Default for Config {
             has_redis: false,
             memory_capacity: 64 << 20,
             max_entry_size: 2 << 20,
+            compresses: true,
             memory_ttl: None,
             jitter: 0.1,
             beta: 1.0,

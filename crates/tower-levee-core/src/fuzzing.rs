@@ -14,28 +14,17 @@ use crate::runtime::Time;
 /// Whatever decodes as an entry survives being encoded again, and can be aged.
 pub fn entry(data: &[u8]) {
     let key = Key::new(&[], Tag::NAMESPACE);
-    let _ = format::decode(key.digest(), &Bytes::copy_from_slice(data));
-
-    // No fuzzer finds the digest or the checksum, so they are put in their places.
-    let Some(&[.., low, high]) = data.first_chunk::<11>() else {
-        return;
-    };
-    let Some((head, rest)) =
-        data.split_at_checked(11 + 24 * usize::from(u16::from_le_bytes([low, high])))
-    else {
-        return;
-    };
-    let mut value = [head, key.digest(), rest].concat();
-    value.put_u32_le(crc32fast::hash(&value));
-    let Some(record) = format::decode(key.digest(), &value.into()) else {
-        return;
-    };
-    let again = format::encode(key.digest(), &record.meta, &record.tokens, 0, |out| {
-        out.put_slice(&record.payload)
-    });
-    assert_eq!(format::decode(key.digest(), &again).as_ref(), Some(&record));
-
     let config = Config { memory_ttl: Some(Config::MEMORY_TTL_WITH_REDIS), ..Config::default() };
+    let _ = format::decode(&key, &Bytes::copy_from_slice(data), &config);
+    let mut values = format::with_checksums(&key, data).into_iter();
+    let Some(record) = values.find_map(|value| format::decode(&key, &value, &config)) else {
+        return;
+    };
+    let again =
+        format::encode(&key, &record.meta, 0, |out| out.put_slice(&record.payload), &config);
+    let again = again.with_tokens(&record.tokens);
+    assert_eq!(format::decode(&key, &again, &config).as_ref(), Some(&record));
+
     let start = Start { position: 0, time: Time(0) };
     let entry = Entry::new(key, Arc::new(()), 0, record.meta, start, &config);
     let trust = Trust { confirmed_until: Time(0), is_connected: false, has_failed: false };

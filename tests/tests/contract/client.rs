@@ -10,8 +10,8 @@ use levee_testkit::{eventually, within};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tower_levee::simulation::{
-    Announcement, Change, Connection, Fault, Fence, Grant, KeyName, MemberId, Message, Outcome,
-    PurgeKind, Remote, Roster, Stamp, Tag, Token,
+    Announcement, Change, Connection, Fault, Fence, Grant, KeyName, Listing, MemberId, Message,
+    Outcome, PurgeKind, Remote, Roster, Stamp, Tag, Token, Tokens,
 };
 
 pub const KEY: KeyName = [1; 16];
@@ -52,6 +52,16 @@ impl Client {
     /// Sends a heartbeat that registers for `length`.
     pub async fn register(&self, length: Duration) -> Roster {
         self.heartbeat(0, Some(length), LONG).await.unwrap()
+    }
+
+    pub async fn take_tokens(
+        &self,
+        key: KeyName,
+        implicit: &[Tag],
+        named: &[Tag],
+        life: Duration,
+    ) -> Result<Tokens, Fault> {
+        self.remote.take_tokens(Listing { key, implicit, named, life }).await
     }
 
     pub async fn remove(&self, tags: &[Tag]) {

@@ -37,5 +37,6 @@ mod client;
 mod entries;
 mod faults;
 mod members;
+mod stores;
 mod tier;
 mod tokens;

@@ -145,6 +145,8 @@ async fn a_value_that_this_build_sets_replaces_the_copy_in_the_first_release() {
     let mut fleet = Fleet::start(Topology::Standalone).await;
     fleet.warm(Item::Value, true).await;
     fleet.new.set("item", MINUTE, 7_u64).await.unwrap();
+    // It cannot read the new entry, so it asks the origin, which is where the value has come from.
+    fleet.origin.set_value(7);
     let follows = async || read_old(&mut fleet.old, Item::Value, &fleet.origin).await == 7;
     eventually("the first release has the new value", follows).await;
 }

@@ -1,10 +1,12 @@
 //! Links that are slow or narrow, and the Redis that clouds sell.
 
+mod compression;
 mod credentials;
 mod health;
 mod large_entries;
 mod narrow_links;
 mod read_only;
+mod round_trips;
 mod services;
 mod tag_sets;
 

@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tower_levee::simulation::{
-    self, Announcement, Change, Connection, Fault, Fence, Fetched, Grant, KeyName, MemberId,
-    Outcome, Position, PurgeKind, Remote, Roster, Seal, Stamp, Step, Tag, Token, Tokens,
+    self, Announcement, Change, Connection, Fault, Fence, Fetched, Grant, KeyName, Listing,
+    MemberId, NewEntry, Outcome, Position, PurgeKind, Remote, Roster, Seal, Stamp, Step, Stored,
+    Tag, Token, Tokens,
 };
 
 use super::network::{Network, Socket};
@@ -130,6 +131,11 @@ impl Client {
     }
 }
 
+/// Each tag, and the key to add to its set.
+fn members(listing: Listing<'_>) -> Vec<(Tag, Option<KeyName>)> {
+    listing.tags().map(|(tag, has_set)| (tag, has_set.then_some(listing.key))).collect()
+}
+
 impl Remote for Client {
     fn is_sharded(&self) -> bool {
         self.wire.shards > 1
@@ -176,15 +182,8 @@ impl Remote for Client {
         self.wire.on_entry(key, move |server| server.finish(key, &fence, change, outcome))
     }
 
-    fn take_tokens<'a>(
-        &'a self,
-        key: KeyName,
-        implicit: &'a [Tag],
-        named: &'a [Tag],
-        life: Duration,
-    ) -> Step<'a, Tokens> {
-        let implicit = implicit.iter().map(|&tag| (tag, None));
-        let tags: Vec<_> = implicit.chain(named.iter().map(|&tag| (tag, Some(key)))).collect();
+    fn take_tokens<'a>(&'a self, listing: Listing<'a>) -> Step<'a, Tokens> {
+        let (tags, life) = (members(listing), listing.life);
         if !self.is_sharded() {
             return self.wire.on_shard(0, move |server| {
                 tags.into_iter().map(|(tag, member)| server.take_token(tag, member, life)).collect()
@@ -195,6 +194,24 @@ impl Remote for Client {
         };
         let tokens = try_join_all(tags.into_iter().map(take));
         Box::pin(async move { tokens.await.map(Tokens::from) })
+    }
+
+    fn store<'a>(&'a self, entry: NewEntry<'a>, heard: Position) -> Step<'a, (Tokens, Stored)> {
+        assert!(!self.is_sharded(), "shards cannot do it all at once");
+        let (tags, Listing { key, life: token_life, .. }) = (members(entry.listing), entry.listing);
+        let (value, life, fence) = (entry.value.clone(), entry.life, entry.fence.clone());
+        self.wire.on_shard(0, move |server| {
+            let take = |(tag, member)| server.take_token(tag, member, token_life);
+            let tokens: Tokens = tags.into_iter().map(take).collect::<Result<_, _>>()?;
+            let stored = match server.counter() {
+                Some(counter) if counter == heard => {
+                    let change = Change::Set(value.with_tokens(&tokens), life);
+                    Stored::Done(server.finish(key, &fence, change, Outcome::Stored)?)
+                }
+                counter => Stored::NotYet(counter),
+            };
+            Ok((tokens, stored))
+        })
     }
 
     fn purge<'a>(&'a self, tags: &'a [Tag], kind: PurgeKind) -> Step<'a, ()> {

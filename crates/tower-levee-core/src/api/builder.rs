@@ -144,6 +144,13 @@ impl CacheBuilder {
         self
     }
 
+    /// Whether entries go to Redis compressed with zstd, if they are over 1.5 KiB and shrink by an eighth.
+    /// Every instance reads both kinds. On.
+    pub fn compression(mut self, is_on: bool) -> Self {
+        self.config.compresses = is_on;
+        self
+    }
+
     /// The largest share of a configured TTL that is taken off at random, so that entries loaded
     /// together do not expire together. From 0 to below 1; 0.1.
     pub fn jitter(mut self, share: f64) -> Self {

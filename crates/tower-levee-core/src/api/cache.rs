@@ -224,6 +224,9 @@ impl Cache {
 
     /// Like [`get_or_load_many`](Self::get_or_load_many), with a policy that is decided from each key
     /// and its value, which is `None` if the key is absent.
+    ///
+    /// It is also asked with `None` before a key is read from Redis. An entry whose tags depend on its key
+    /// alone then takes one round trip, and any other two.
     pub fn get_or_load_many_with<K, T, E, I, P, F, Fut>(
         &self,
         keys: impl IntoIterator<Item = K>,

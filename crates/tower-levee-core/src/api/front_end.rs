@@ -10,11 +10,11 @@ use tracing::Instrument;
 pub use super::typed::Lookup;
 use super::{Cache, InvalidateError};
 use crate::config::Config;
-use crate::load::BodyBudget;
 pub use crate::load::{
     Answer, Audience, Decode, Encode, FetchMode, Fill, Flaw, Hit, LayerLimit, Load, LoadContext,
     Refusal, Room, RouteName, Scope, Uncacheable, Unfinished, Verdict,
 };
+use crate::load::{BodyBudget, Missed};
 pub use crate::memory::{MemoryEntry, Receipt, RefreshClaim};
 pub use crate::model::{AnyValue, Key, KeyBuf, Lifetime, Source, Tag};
 use crate::model::{PurgeKind, jittered};
@@ -80,8 +80,10 @@ impl FrontEnd {
         route: RouteName<'_>,
         load: impl Fn(usize) -> L,
     ) {
-        let keys = self.tiers_of_many::<L>(claims.iter().map(|it| it.entry().key().clone()), route);
-        refresh_many(keys.into_iter().zip(claims).collect(), load);
+        let with_tiers = |claim: RefreshClaim| {
+            (self.tiers(claim.entry().key().clone(), route).for_load::<L>(), claim)
+        };
+        refresh_many(claims.into_iter().map(with_tiers).collect(), load);
     }
 
     /// Answers a request from either tier, from another request's load, or from its own.
@@ -96,12 +98,15 @@ impl FrontEnd {
     /// The same for the keys of a batch, in their order. No refresh is started.
     pub(crate) async fn fetch_many<L: Load>(
         &self,
-        keys: Vec<Key>,
+        keys: Vec<Missed>,
         route: RouteName<'_>,
         load: impl Fn(usize) -> L,
     ) -> Vec<Answer<L>> {
         self.cache.instance().start();
-        let answers = fetch_many(self.tiers_of_many::<L>(keys, route), load).await;
+        let Some(first) = keys.first() else { return Vec::new() };
+        let tiers = self.tiers(first.key.clone(), route).for_load::<L>();
+        let keys = keys.into_iter().map(|it| Missed { key: self.in_release(it.key), ..it });
+        let answers = fetch_many(tiers, keys.collect(), load).await;
         answers.iter().for_each(|answer| self.count(answer));
         answers
     }
@@ -143,19 +148,6 @@ impl FrontEnd {
         let (parts, meter) = (self.cache.parts(), self.context.meter.clone());
         let route = parts.routes.get(meter.name(), route);
         Tiers::new(parts.clone(), self.in_release(key), route, self.decode.clone(), meter)
-    }
-
-    fn tiers_of_many<L: Load>(
-        &self,
-        keys: impl IntoIterator<Item = Key>,
-        route: RouteName<'_>,
-    ) -> Vec<Tiers> {
-        let mut keys = keys.into_iter();
-        let Some(first) = keys.next().map(|key| self.tiers(key, route).for_load::<L>()) else {
-            return Vec::new();
-        };
-        let others = keys.map(|key| first.with_key(self.in_release(key)));
-        [first.clone()].into_iter().chain(others).collect()
     }
 
     fn in_release(&self, key: Key) -> Key {

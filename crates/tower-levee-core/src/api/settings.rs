@@ -75,6 +75,7 @@ fields! {
     memory_capacity: size,
     memory_ttl: duration,
     max_entry_size: size,
+    compression: switch,
     jitter: number,
     xfetch_beta: number,
     load_timeout: duration,
@@ -82,7 +83,7 @@ fields! {
     origin_wait: duration,
 }
 
-/// A value as text, however it was written. `None` if it was a list, a table or a boolean.
+/// A value as text, however it was written. `None` if it was a list or a table.
 ///
 /// Formats name neither the field in their own errors, nor keep a password out of them.
 struct Scalar(Option<String>);
@@ -95,12 +96,14 @@ impl<'de> Deserialize<'de> for Scalar {
             Text(String),
             Integer(i64),
             Float(f64),
+            Switch(bool),
             Other(IgnoredAny),
         }
         Ok(Self(match Any::deserialize(deserializer)? {
             Any::Text(text) => Some(text),
             Any::Integer(integer) => Some(integer.to_string()),
             Any::Float(float) => Some(float.to_string()),
+            Any::Switch(is_on) => Some(is_on.to_string()),
             Any::Other(_) => None,
         }))
     }
@@ -116,6 +119,10 @@ impl Scalar {
 
 fn text(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    text.to_ascii_lowercase().parse().map_err(|_| format!("{text:?} is neither true nor false"))
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

@@ -237,15 +237,9 @@ impl Purges {
         }
     }
 
-    /// Returns once the ledger covers every announcement made so far.
-    pub async fn catch_up(&self, session: &Session) -> Result<(), Fault> {
-        let before = self.bus.heard();
-        self.catch_up_to(session, before, session.counter().await?).await
-    }
-
-    /// `before` is what had been heard when `counter` was asked for. If that is the greater, Redis
-    /// has gone back in time.
-    pub(super) async fn catch_up_to(
+    /// Returns once the ledger covers every announcement up to `counter`. `before` is what had been
+    /// heard when that was asked for. If it is the greater, Redis has gone back in time.
+    pub async fn catch_up_to(
         &self,
         session: &Session,
         before: Option<Position>,

@@ -58,7 +58,7 @@ pub struct BatchCall {
 
 impl Seat {
     /// The seats of a new batch, for the keys at these `indexes`.
-    pub fn all(indexes: impl ExactSizeIterator<Item = usize>) -> impl Iterator<Item = Self> {
+    pub fn all(indexes: Vec<usize>) -> impl Iterator<Item = Self> {
         let batch = Arc::new(Batch {
             undecided: watch::Sender::new(indexes.len()),
             next_call: Mutex::default(),
@@ -66,7 +66,7 @@ impl Seat {
             nested_slot: sync::Mutex::new(Ok(Weak::new())),
         });
         let place = move |index| Place { batch: batch.clone(), index, is_decided: false.into() };
-        indexes.map(place).map(Arc::new).map(Self)
+        indexes.into_iter().map(place).map(Arc::new).map(Self)
     }
 
     /// Lets the others go ahead without this key, which waits for another's load.

@@ -6,8 +6,17 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::*;
-use crate::model::{Entry, Source, Start};
+use crate::model::{Entry, Key, Source, Start, Tag};
 use crate::remote::Stamp;
+
+/// A key of a batch that memory could not answer.
+pub(crate) struct Missed {
+    pub key: Key,
+    /// Whether memory has an entry for it all the same.
+    pub has_copy: bool,
+    /// If its entry has these named tags, reading it takes one round trip less.
+    pub likely_tags: Vec<Tag>,
+}
 
 /// What the two tiers have under a key.
 #[derive(Clone)]

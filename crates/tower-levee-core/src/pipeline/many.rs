@@ -6,29 +6,30 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::{Pipeline, Tiers};
-use crate::load::{Answer, BatchCall, FetchMode, Load, Seat, run_uncached};
+use crate::load::{Answer, BatchCall, FetchMode, Found, Load, Missed, Seat, run_uncached};
 use crate::memory::RefreshClaim;
 
 /// Answers each key, in their order. `load` gives the load of the key at an index.
 pub(crate) async fn fetch_many<L: Load>(
-    mut keys: Vec<Tiers>,
+    tiers: Tiers,
+    keys: Vec<Missed>,
     load: impl Fn(usize) -> L,
 ) -> Vec<Answer<L>> {
-    let mut answers: Vec<_> = keys.iter().map(|_| None).collect();
-    let (mut missed, mut own_keys) = (Vec::new(), Vec::new());
-    let all_found = Tiers::read_together(&mut keys).await;
-    for (index, (tiers, found)) in keys.into_iter().zip(all_found).enumerate() {
-        match tiers.hit(found.entry.as_ref(), found.source) {
-            _ if tiers.is_being_loaded_around() => own_keys.push(index),
-            Some(hit) => {
-                tiers.report(&hit);
-                answers[index] = Some(Answer::Hit(hit));
-            }
-            None => missed.push((index, tiers, found)),
+    let (mut answers, mut missed, mut own_keys) =
+        (Vec::with_capacity(keys.len()), Vec::new(), Vec::new());
+    let sort = |tiers: &Tiers, found: Found| {
+        let (index, mut hit) = (answers.len(), tiers.hit(found.entry.as_ref(), found.source));
+        if tiers.is_being_loaded_around() {
+            own_keys.push(index);
+            hit = None;
+        } else if hit.is_none() {
+            missed.push((index, tiers.clone(), found));
         }
-    }
+        answers.push(hit.inspect(|hit| tiers.report(hit)).map(Answer::Hit));
+    };
+    tiers.read_many(keys, sort).await;
 
-    let seats = Seat::all(missed.iter().map(|&(index, ..)| index).collect::<Vec<_>>().into_iter());
+    let seats = Seat::all(missed.iter().map(|&(index, ..)| index).collect());
     let fetches = missed.into_iter().zip(seats).map(|((index, tiers, found), seat)| {
         let pipeline = Pipeline { tiers, seat: Some(seat) };
         let fetch = pipeline.fetch_after(Some(found), load(index), FetchMode::Shared);
@@ -48,7 +49,7 @@ pub(crate) async fn fetch_many<L: Load>(
 
 /// Starts the background work of several keys, which then share one call of the origin.
 pub(crate) fn refresh_many<L: Load>(keys: Vec<(Tiers, RefreshClaim)>, load: impl Fn(usize) -> L) {
-    let seats = Seat::all(0..keys.len());
+    let seats = Seat::all(Vec::from_iter(0..keys.len()));
     for (index, ((tiers, claim), seat)) in keys.into_iter().zip(seats).enumerate() {
         Pipeline { tiers, seat: Some(seat) }.refresh(claim, load(index));
     }

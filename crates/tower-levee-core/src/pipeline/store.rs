@@ -6,7 +6,7 @@ use super::tiers::Tiers;
 use crate::instance::Parts;
 use crate::load::*;
 use crate::model::{Entry, EntryMeta, Source, Start, Tag};
-use crate::remote::{Fence, Outcome};
+use crate::remote::{Fence, Outcome, Stored};
 use crate::runtime::Time;
 use crate::telemetry::Event;
 
@@ -195,17 +195,37 @@ pub(super) async fn to_redis(tiers: &Tiers, pending: Option<PendingStore>) -> bo
 ///
 /// The tokens are taken *before* the bus counter is read. A purge that removes a token after
 /// that ends the entry. One that removed it earlier has announced itself earlier still, so
-/// catching up with the counter brings it into the ledger.
+/// catching up with the counter brings it into the ledger. If there is nothing to catch up with, one
+/// server does it all in one step.
 async fn write(parts: &Parts, entry: &Entry, encode: Encode, permit: &WritePermit) -> Option<bool> {
-    let Parts { purges, ledger, .. } = parts;
-    let session = purges.usable_session()?;
-    let tokens = session.take_tokens(entry).await.ok()?;
-    purges.catch_up(&session).await.ok()?;
-    let is_overtaken = ledger.has_purged(entry) || entry.is_expired_early();
-    if is_overtaken || purges.bus().is_purging(&entry.meta().tags) {
+    let (Parts { purges, ledger, .. }, fence) = (parts, permit.fence());
+    let is_overtaken = || {
+        ledger.has_purged(entry)
+            || entry.is_expired_early()
+            || purges.bus().is_purging(&entry.meta().tags)
+    };
+    let (session, heard) = (purges.usable_session()?, purges.bus().heard()?);
+    if is_overtaken() {
         return None;
     }
-    session.write(entry, tokens, encode, permit.fence()).await.ok()
+    let value = session.encode(entry, encode);
+    let (tokens, stored) = session.store(entry, &value, &fence, heard).await.ok()?;
+    let tokens = entry.tokens().get_or_init(|| tokens);
+    match stored {
+        Stored::Done(fence_held) => return Some(fence_held),
+        Stored::NotYet(Some(counter)) => {
+            purges.catch_up_to(&session, Some(heard), counter).await.ok()?
+        }
+        // The next heartbeat starts a new epoch.
+        Stored::NotYet(None) => {
+            session.want_heartbeat();
+            return None;
+        }
+    }
+    if is_overtaken() {
+        return None;
+    }
+    session.write(entry, value.with_tokens(tokens), fence).await.ok()
 }
 
 /// Stores a value that no load has made, unless a purge has come since the call began. Returns

@@ -8,7 +8,7 @@ use crate::instance::Parts;
 use crate::load::*;
 use crate::memory::RefreshClaim;
 use crate::model::{AnyValue, Entry, Key, Source, Start, Trust, may_serve};
-use crate::remote::{Reading, Record, Session, Stamp, Validity};
+use crate::remote::{Reading, Record, Session, Stamp, Validity, Wanted};
 use crate::runtime::Time;
 use crate::telemetry::{Event, Meter};
 
@@ -55,9 +55,10 @@ impl Tiers {
         }
     }
 
-    /// The same for another key that arrives with this one.
-    pub fn with_key(&self, key: Key) -> Self {
-        Self { key, ..self.clone() }
+    /// Turns to another key that has arrived with this one.
+    pub fn turn_to(&mut self, key: Key) -> &mut Self {
+        self.key = key;
+        self
     }
 
     pub fn for_load<L: Load>(self) -> Self {
@@ -78,7 +79,7 @@ impl Tiers {
             return Found { entry: copy, source: Source::Memory, stamp };
         }
         let found = if self.parts.link.first_attempt().await {
-            self.share_read().await
+            self.share_read(copy).await
         } else {
             Found::without_redis(self.copy())
         };
@@ -86,46 +87,47 @@ impl Tiers {
         found
     }
 
-    /// Reads the keys of a batch, which memory could not answer, in one go.
-    pub async fn read_together(keys: &mut [Self]) -> Vec<Found> {
-        let Some(first) = keys.first() else { return Vec::new() };
-        let has_redis = first.parts.link.first_attempt().await;
-        first.want_confirmation();
-        let start = first.start();
-        let copies: Vec<_> = keys.iter().map(Self::copy).collect();
-        let read = |session: Arc<Session>| {
-            let keys: Vec<_> =
-                keys.iter().zip(&copies).map(|(it, copy)| (&it.key, copy.as_deref())).collect();
-            async move { session.read_many(keys).await }
-        };
-        let readings = if has_redis { first.parts.purges.on_session(read).await } else { None };
+    /// Reads the keys of a batch in one go. Then it turns to each, and shows `visit` what is found.
+    pub async fn read_many(mut self, keys: Vec<Missed>, mut visit: impl FnMut(&Self, Found)) {
+        let has_redis = self.parts.link.first_attempt().await;
+        self.want_confirmation();
+        let start = self.start();
+        let copy_of =
+            |missed: &Missed| missed.has_copy.then(|| self.turn_to(missed.key.clone()).copy())?;
+        let copies: Vec<_> = keys.iter().map(copy_of).collect();
+        let wanted = keys.iter().zip(&copies).map(|(Missed { key, likely_tags, .. }, copy)| {
+            Wanted { key, copy: copy.as_deref(), likely_tags }
+        });
+        let wanted = &wanted.collect::<Vec<_>>();
+        let read = |session: Arc<Session>| async move { session.read_many(wanted).await };
+        let readings = if has_redis { self.parts.purges.on_session(read).await } else { None };
+
         let mut readings = readings.into_iter().flatten();
-        let absorb = |(tiers, copy): (&mut Self, _)| {
-            tiers.report_key();
-            let found = tiers.absorb(readings.next().flatten(), copy, start);
-            tiers.redis_has_failed = found.stamp.is_none();
-            found
-        };
-        keys.iter_mut().zip(copies).map(absorb).collect()
+        for (missed, copy) in keys.into_iter().zip(copies) {
+            self.turn_to(missed.key).report_key();
+            let found = self.absorb(readings.next().flatten(), copy, start);
+            self.redis_has_failed = found.stamp.is_none();
+            visit(&self, found);
+        }
     }
 
     /// Requests for one key share one read of Redis.
-    async fn share_read(&self) -> Found {
+    async fn share_read(&self, mut copy: Option<Arc<Entry>>) -> Found {
         if !self.was_confirmed {
             // A read under way may have begun before a purge that we have yet to hear of.
             self.want_confirmation();
-            return Box::pin(self.read_redis(self.copy())).await;
+            return Box::pin(self.read_redis(copy)).await;
         }
         loop {
             let found = match self.parts.reads.join(&self.key) {
-                Role::Leader(flight) => flight.land(self.read_redis(self.copy()).await),
-                Role::Waiter(flight) => match flight.await {
-                    Ok(found) => found,
-                    Err(_) => continue,
-                },
+                Role::Leader(flight) => Some(flight.land(self.read_redis(copy).await)),
+                Role::Waiter(flight) => flight.await.ok(),
             };
-            if !found.entry.as_ref().is_some_and(|entry| self.is_purged(entry)) {
-                return found;
+            match found {
+                Some(found) if !found.entry.as_ref().is_some_and(|entry| self.is_purged(entry)) => {
+                    return found;
+                }
+                _ => copy = self.copy(),
             }
         }
     }
@@ -152,9 +154,8 @@ impl Tiers {
 
     pub async fn read_redis(&self, copy: Option<Arc<Entry>>) -> Found {
         let (purges, start) = (&self.parts.purges, self.start());
-        let (key, known) = (&self.key, copy.as_deref());
-        let reading =
-            purges.on_session(|session| async move { session.read(key, known).await }).await;
+        let wanted = Wanted { key: &self.key, copy: copy.as_deref(), likely_tags: &[] };
+        let reading = purges.on_session(|session| async move { session.read(wanted).await }).await;
         self.absorb(reading, copy, start)
     }
 

@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::BoxStream;
 use smallvec::SmallVec;
 
 use super::fault::Fault;
-use super::format::Stamp;
+use super::format::{Blank, Stamp};
 use super::message::{Announcement, MemberId, Message, Outcome, Position};
 use crate::model::{KeyName, PurgeKind, Tag, Token, Tokens};
 use crate::runtime::Time;
@@ -60,6 +60,12 @@ pub trait Remote: Send + Sync {
     /// Reads the tokens of `tags`, of which the first is the namespace, and the entry of `key`.
     fn get(&self, tags: &[Tag], key: Option<KeyName>) -> Step<'_, Fetched>;
 
+    /// Takes that step for each of `asks` at once. `None` stands for one that has failed.
+    fn get_many<'a>(&'a self, asks: &'a [Ask]) -> BoxFuture<'a, Vec<Option<Fetched>>> {
+        let steps: Vec<_> = asks.iter().map(|ask| self.get(&ask.tags, ask.key)).collect();
+        Box::pin(async { join_all(steps).await.into_iter().map(Result::ok).collect() })
+    }
+
     /// Reads only the stamp of an entry.
     fn stamp(&self, key: KeyName) -> Step<'_, Stamp>;
 
@@ -79,16 +85,12 @@ pub trait Remote: Send + Sync {
         outcome: Outcome,
     ) -> Step<'_, bool>;
 
-    /// Reads the token of each tag, creates those that are missing, and makes all last for at
-    /// least `life`. The entry of `key` is noted under each of `named`, so that a purge can free
-    /// its memory. Gives the tokens of `implicit`, then those of `named`.
-    fn take_tokens<'a>(
-        &'a self,
-        key: KeyName,
-        implicit: &'a [Tag],
-        named: &'a [Tag],
-        life: Duration,
-    ) -> Step<'a, Tokens>;
+    /// Reads the token of each tag, creates those that are missing, and makes all last long enough.
+    fn take_tokens<'a>(&'a self, listing: Listing<'a>) -> Step<'a, Tokens>;
+
+    /// Takes the tokens, and then reads the bus counter. If that is at `heard`, the same step may fill
+    /// the tokens in and [`finish`](Self::finish) the load. A sharded tier has no such step.
+    fn store<'a>(&'a self, entry: NewEntry<'a>, heard: Position) -> Step<'a, (Tokens, Stored)>;
 
     /// Removes the tokens of `tags`, or for a soft purge moves each to its tag's expired ones.
     fn purge<'a>(&'a self, tags: &'a [Tag], kind: PurgeKind) -> Step<'a, ()>;
@@ -138,6 +140,58 @@ pub trait Remote: Send + Sync {
 
     /// Ends when the memory of all entries that this instance has purged has been freed.
     fn swept(&self) -> BoxFuture<'_, ()>;
+}
+
+/// The tags of an entry that is about to be stored. Their tokens come in this order.
+#[derive(Clone, Copy, Debug)]
+pub struct Listing<'a> {
+    /// The entry's key.
+    pub key: KeyName,
+    /// Those that its key implies.
+    pub implicit: &'a [Tag],
+    /// The others. The entry is noted in a set for each, so that a purge can free its memory.
+    pub named: &'a [Tag],
+    /// How long tokens and sets must last.
+    pub life: Duration,
+}
+
+impl Listing<'_> {
+    /// Each tag, and whether it has a set.
+    pub fn tags(&self) -> impl Iterator<Item = (Tag, bool)> {
+        let implicit = self.implicit.iter().map(|&tag| (tag, false));
+        implicit.chain(self.named.iter().map(|&tag| (tag, true)))
+    }
+}
+
+/// An entry for [`Remote::store`].
+#[derive(Clone, Copy, Debug)]
+pub struct NewEntry<'a> {
+    /// Its key and tags.
+    pub listing: Listing<'a>,
+    /// Its bytes.
+    pub value: &'a Blank,
+    /// How long it is kept.
+    pub life: Duration,
+    /// What must still be true.
+    pub fence: &'a Fence,
+}
+
+/// How far [`Remote::store`] has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stored {
+    /// The load is finished. This says whether its fence held.
+    Done(bool),
+    /// Only the tokens are taken. After that, [`Remote::counter`] was this.
+    NotYet(Option<Position>),
+}
+
+/// The arguments of one [`Remote::get`].
+#[derive(Clone, Debug)]
+pub struct Ask {
+    /// The first is the namespace.
+    pub tags: SmallVec<[Tag; 2]>,
+    /// That of the entry, if one is wanted.
+    pub key: Option<KeyName>,
 }
 
 /// What [`Remote::get`] found.

@@ -31,6 +31,10 @@ impl Fault {
         Self::refused("Redis gave a reply of an unexpected shape")
     }
 
+    pub(crate) fn read_failed() -> Self {
+        Self::unreachable("a read failed")
+    }
+
     pub(crate) fn silent() -> Self {
         Self::unreachable("no message arrives on the subscribed channels")
     }

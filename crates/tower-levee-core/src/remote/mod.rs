@@ -10,4 +10,8 @@ pub(crate) mod redis;
 mod session;
 
 pub(crate) use self::{breaker::Breaker, contract::*, format::Record, link::Link, session::*};
-pub use self::{fault::Fault, format::Stamp, message::*};
+pub use self::{
+    fault::Fault,
+    format::{Blank, Stamp},
+    message::*,
+};

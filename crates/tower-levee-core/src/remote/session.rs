@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::contract::*;
 use super::fault::Fault;
-use super::format::{self, Record, Stamp};
+use super::format::{self, Blank, Record, Stamp};
 use super::message::{Announcement, MemberId, Outcome, Position};
 use crate::config::Config;
-use crate::model::{Entry, EntryMeta, Key, KeyName, PurgeKind, Tag, Token, Tokens};
+use crate::model::{Entry, EntryMeta, Key, KeyName, PurgeKind, Tag, Tags, Token, Tokens};
 use crate::runtime::{AtomicTime, Time};
 
 /// For a copy heavier than this, asking for the stamp alone is worth a command of its own.
@@ -42,6 +42,16 @@ pub(crate) struct Session {
     most_offset: AtomicTime,
 }
 
+/// A key to read.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted<'a> {
+    pub key: &'a Key,
+    /// The entry in memory, whose tags that in Redis most likely has too.
+    pub copy: Option<&'a Entry>,
+    /// Failing that, the named tags to expect.
+    pub likely_tags: &'a [Tag],
+}
+
 /// What Redis has under a key.
 #[derive(Default)]
 pub(crate) struct Reading {
@@ -63,6 +73,42 @@ pub(crate) enum Validity {
     Expired(Time),
     #[default]
     Valid,
+}
+
+impl Wanted<'_> {
+    /// A copy that never reached Redis has no tokens, and nothing there can confirm it.
+    fn stored_copy(&self) -> Option<(&Entry, &Tokens)> {
+        Some((self.copy?, self.copy?.tokens().get()?))
+    }
+
+    /// The tags whose tokens are read together with the entry.
+    fn tags(&self) -> Tags {
+        if let Some((copy, _)) = self.stored_copy() {
+            return Tags::from_slice(&copy.meta().tags);
+        }
+        let mut tags = Tags::from(self.key.implicit_tags());
+        tags.extend_from_slice(self.likely_tags);
+        tags
+    }
+}
+
+impl Reading {
+    /// Those of a record whose tokens were not read, or did not match. On a cluster, a token that was
+    /// read beside the entry can be older than the entry, so only a second mismatch counts.
+    fn tags_to_check(&self) -> Option<&[Tag]> {
+        let (record, validity) = self.record.as_ref()?;
+        (*validity == Validity::Gone).then_some(&record.meta.tags)
+    }
+}
+
+fn stamp_of(fetched: &Fetched) -> Stamp {
+    fetched.entry.as_deref().map(Stamp::of_value).unwrap_or_default()
+}
+
+/// `fetched` as if the tags at these `indexes` had been purged.
+fn without_tokens(mut fetched: Fetched, indexes: Vec<usize>) -> Fetched {
+    indexes.into_iter().for_each(|index| fetched.tokens[index] = TagTokens::default());
+    fetched
 }
 
 impl Session {
@@ -100,96 +146,125 @@ impl Session {
         self.heartbeat_wanted.notified().await;
     }
 
-    /// Takes one round trip, and one more for an entry with tags that `copy` does not have.
-    pub async fn read(&self, key: &Key, copy: Option<&Entry>) -> Result<Reading, Fault> {
-        // A copy that never reached Redis has no tokens, and nothing there can confirm it.
-        let copy = copy.and_then(|copy| Some((copy, copy.tokens().get()?)));
-        let implicit_tags = key.implicit_tags();
-        let tags = copy.map_or(&implicit_tags[..], |(copy, _)| &copy.meta().tags);
-        let copy_stamp = copy.map(|(copy, _)| Stamp::of_id(copy.meta().id));
-
-        let (stamp, fetched) = if copy.is_some_and(|(copy, _)| copy.weight() > STAMP_FIRST_ABOVE) {
-            Box::pin(self.get_if_changed(key, tags, copy_stamp.as_ref())).await?
-        } else {
-            let fetched = self.get(tags, Some(key.name())).await?;
-            (fetched.entry.as_deref().map(Stamp::of_value).unwrap_or_default(), fetched)
-        };
-
-        let copy_tokens =
-            copy.map_or(Validity::Valid, |(_, tokens)| self.compare(tokens, &fetched.tokens));
-        let confirms_copy = copy_tokens != Validity::Gone && copy_stamp.as_ref() == Some(&stamp);
-        let record = match &fetched.entry {
-            Some(value) if !confirms_copy => {
-                self.validate(key, value, tags, &fetched.tokens).await?
+    /// Takes one round trip, and one more for an entry with other tags than are expected.
+    pub async fn read(&self, wanted: Wanted<'_>) -> Result<Reading, Fault> {
+        let (key, tags) = (wanted.key, wanted.tags());
+        let mut reading = match wanted.stored_copy() {
+            Some((copy, _)) if copy.weight() > STAMP_FIRST_ABOVE => {
+                let (stamp, fetched) =
+                    Box::pin(self.get_if_changed(key, &tags, copy.meta().id)).await?;
+                self.examine(wanted, &tags, fetched, Some(stamp))
             }
-            _ => None,
+            _ => self.examine(wanted, &tags, self.get(&tags, Some(key.name())).await?, None),
         };
-        Ok(Reading { stamp, confirms_copy, copy_tokens, record })
+        if let Some(tags) = reading.tags_to_check() {
+            let tokens = self.get(tags, None).await?;
+            self.check(&mut reading, &tokens);
+        }
+        Ok(reading)
     }
 
     /// The same for several keys, with `None` for each that could not be read. It fails if all do.
-    pub async fn read_many(
-        &self,
-        keys: Vec<(&Key, Option<&Entry>)>,
-    ) -> Result<Vec<Option<Reading>>, Fault> {
-        let reads: Vec<_> = keys.into_iter().map(|(key, copy)| self.read(key, copy)).collect();
-        let readings = join_all(reads).await;
-        match readings.first() {
-            Some(Err(fault)) if readings.iter().all(Result::is_err) => Err(fault.clone()),
-            _ => Ok(readings.into_iter().map(Result::ok).collect()),
+    pub async fn read_many(&self, keys: &[Wanted<'_>]) -> Result<Vec<Option<Reading>>, Fault> {
+        let asks: Vec<_> =
+            keys.iter().map(|it| Ask { tags: it.tags(), key: Some(it.key.name()) }).collect();
+        let all = self.get_many(&asks).await?.into_iter().zip(keys).zip(&asks);
+        let examine = |((fetched, &wanted), ask): ((Option<_>, _), &Ask)| {
+            Some(self.examine(wanted, &ask.tags, fetched?, None))
+        };
+        let mut readings: Vec<_> = all.map(examine).collect();
+
+        let (mut unchecked, mut asks) = (Vec::new(), Vec::new());
+        for reading in &mut readings {
+            if let Some(tags) = reading.as_ref().and_then(Reading::tags_to_check) {
+                asks.push(Ask { tags: tags.into(), key: None });
+                unchecked.push(reading);
+            }
         }
+        for (reading, tokens) in unchecked.into_iter().zip(self.get_many(&asks).await?) {
+            match reading.as_mut().zip(tokens) {
+                Some((reading, tokens)) => self.check(reading, &tokens),
+                None => *reading = None,
+            }
+        }
+        Ok(readings)
     }
 
     /// Like [`Remote::get`], but as if Redis had the purges that are queued here.
     async fn get(&self, tags: &[Tag], key: Option<KeyName>) -> Result<Fetched, Fault> {
         // Asked first, because a purge can leave the queue after Redis has answered.
         let queued = (self.find_queued)(tags);
-        let mut fetched = self.send(|remote| remote.get(tags, key)).await?;
-        queued.into_iter().for_each(|index| fetched.tokens[index] = TagTokens::default());
-        Ok(fetched)
+        Ok(without_tokens(self.send(|remote| remote.get(tags, key)).await?, queued))
     }
 
-    /// Reads the tokens of `tags`, and the entry only if its stamp is not `known`.
+    /// The same for [`Remote::get_many`].
+    async fn get_many(&self, asks: &[Ask]) -> Result<Vec<Option<Fetched>>, Fault> {
+        let queued: Vec<_> = asks.iter().map(|ask| (self.find_queued)(&ask.tags)).collect();
+        let all = self.remote.get_many(asks).await;
+        if all.contains(&None) {
+            self.want_heartbeat();
+            all.iter().find(|it| it.is_some()).ok_or_else(Fault::read_failed)?;
+        }
+        Ok(all
+            .into_iter()
+            .zip(queued)
+            .map(|(fetched, queued)| Some(without_tokens(fetched?, queued)))
+            .collect())
+    }
+
+    /// Reads the tokens of `tags`, and the entry only if its id is not `known`.
     async fn get_if_changed(
         &self,
         key: &Key,
         tags: &[Tag],
-        known: Option<&Stamp>,
+        known: u64,
     ) -> Result<(Stamp, Fetched), Fault> {
         let (mut stamp, mut fetched) =
-            tokio::try_join!(self.send(|remote| remote.stamp(key.name())), self.get(tags, None),)?;
-        if Some(&stamp) != known && stamp != Stamp::default() {
+            tokio::try_join!(self.send(|remote| remote.stamp(key.name())), self.get(tags, None))?;
+        if !stamp.is_of(known) && stamp != Stamp::default() {
             fetched.entry =
                 self.send(|remote| remote.get(&tags[..1], Some(key.name()))).await?.entry;
-            stamp = fetched.entry.as_deref().map(Stamp::of_value).unwrap_or_default();
+            stamp = stamp_of(&fetched);
         }
         Ok((stamp, fetched))
     }
 
-    /// Decodes `value` unless a token is gone. Those of `known_tags` were read together with it.
-    async fn validate(
+    /// Makes sense of an entry and the tokens of `tags`, which were read together. The entry's `stamp`
+    /// is given if it was read by itself.
+    fn examine(
         &self,
-        key: &Key,
-        value: &Bytes,
-        known_tags: &[Tag],
-        known_tokens: &[TagTokens],
-    ) -> Result<Option<(Record, Validity)>, Fault> {
-        let has_implicit_tags =
-            |record: &Record| record.meta.tags.starts_with(&key.implicit_tags());
-        let Some(mut record) = format::decode(key.digest(), value).filter(has_implicit_tags) else {
-            return Ok(None);
-        };
-        // On a cluster, a token that was read beside the entry can be older than the entry. So a
-        // mismatch counts only if the token is read again, after the entry.
-        let is_known = record.meta.tags[..] == *known_tags;
-        let mut validity =
-            if is_known { self.compare(&record.tokens, known_tokens) } else { Validity::Gone };
-        if validity == Validity::Gone {
-            let current = self.get(&record.meta.tags, None).await?;
-            validity = self.compare(&record.tokens, &current.tokens);
-        }
-        record.meta.loaded_at = self.to_own_clock(record.meta.loaded_at);
-        Ok((validity != Validity::Gone).then_some((record, validity)))
+        wanted: Wanted<'_>,
+        tags: &[Tag],
+        fetched: Fetched,
+        stamp: Option<Stamp>,
+    ) -> Reading {
+        let (copy, stamp) = (wanted.stored_copy(), stamp.unwrap_or_else(|| stamp_of(&fetched)));
+        let copy_tokens =
+            copy.map_or(Validity::Valid, |(_, tokens)| self.compare(tokens, &fetched.tokens));
+        let confirms_copy = copy_tokens != Validity::Gone
+            && copy.is_some_and(|(copy, _)| stamp.is_of(copy.meta().id));
+        let value = fetched.entry.as_ref().filter(|_| !confirms_copy);
+        let record = value.and_then(|value| format::decode(wanted.key, value, &self.config)).map(
+            |mut record| {
+                record.meta.loaded_at = self.to_own_clock(record.meta.loaded_at);
+                let is_known = record.meta.tags[..] == *tags;
+                let validity = if is_known {
+                    self.compare(&record.tokens, &fetched.tokens)
+                } else {
+                    Validity::Gone
+                };
+                (record, validity)
+            },
+        );
+        Reading { stamp, confirms_copy, copy_tokens, record }
+    }
+
+    /// Keeps the record of `reading` unless one of its tokens is gone from those that were read after it.
+    fn check(&self, reading: &mut Reading, current: &Fetched) {
+        reading.record.take_if(|(record, validity)| {
+            *validity = self.compare(&record.tokens, &current.tokens);
+            *validity == Validity::Gone
+        });
     }
 
     /// A missing token matches nothing, so eviction can only cause misses.
@@ -212,35 +287,38 @@ impl Session {
         Ok(fetched.tokens.iter().any(|tokens| tokens.current.is_some()))
     }
 
-    pub async fn take_tokens(&self, entry: &Entry) -> Result<Tokens, Fault> {
-        let (key, implicit_tags) = (entry.key().name(), entry.key().implicit_tags());
-        let life = entry.retention_left(self.config.clock.now()) + TOKEN_SLACK;
-        self.send(|remote| remote.take_tokens(key, &implicit_tags, entry.named_tags(), life)).await
-    }
-
-    /// Writes `entry` with the payload that `encode` appends. Returns whether the fence held.
-    pub async fn write(
-        &self,
-        entry: &Entry,
-        tokens: Tokens,
-        encode: impl FnOnce(&mut Vec<u8>),
-        fence: Fence,
-    ) -> Result<bool, Fault> {
+    /// The bytes of `entry`, with the payload that `payload` appends.
+    pub fn encode(&self, entry: &Entry, payload: impl FnOnce(&mut Vec<u8>)) -> Blank {
         let loaded_at = self.to_fleet_clock(entry.meta().loaded_at);
         let meta = EntryMeta { loaded_at, ..entry.meta().clone() };
-        let value =
-            format::encode(entry.key().digest(), &meta, &tokens, entry.weight() as usize, encode);
-        let _ = entry.tokens().set(tokens);
-        let change = Change::Set(value, entry.retention_left(self.config.clock.now()));
-        self.send(|remote| remote.finish(entry.key().name(), fence, change, Outcome::Stored)).await
+        format::encode(entry.key(), &meta, entry.weight() as usize, payload, &self.config)
     }
 
-    pub async fn counter(&self) -> Result<Position, Fault> {
-        self.send(|remote| remote.counter()).await?.ok_or_else(|| {
-            // This brings the next heartbeat forward, which starts a new epoch.
-            self.want_heartbeat();
-            Fault::refused("the bus counter is gone")
-        })
+    /// Takes the entry's tokens and *then* reads the bus counter. See [`Remote::store`].
+    pub async fn store(
+        &self,
+        entry: &Entry,
+        value: &Blank,
+        fence: &Fence,
+        heard: Position,
+    ) -> Result<(Tokens, Stored), Fault> {
+        let (implicit, life) =
+            (entry.key().implicit_tags(), entry.retention_left(self.config.clock.now()));
+        let (key, named) = (entry.key().name(), entry.named_tags());
+        let listing = Listing { key, implicit: &implicit, named, life: life + TOKEN_SLACK };
+        if !self.is_sharded() {
+            return self
+                .send(|remote| remote.store(NewEntry { listing, value, life, fence }, heard))
+                .await;
+        }
+        let tokens = self.send(|remote| remote.take_tokens(listing)).await?;
+        Ok((tokens, Stored::NotYet(self.send(|remote| remote.counter()).await?)))
+    }
+
+    /// Finishes a store that got no further than its tokens. Returns whether the fence held.
+    pub async fn write(&self, entry: &Entry, value: Bytes, fence: Fence) -> Result<bool, Fault> {
+        let change = Change::Set(value, entry.retention_left(self.config.clock.now()));
+        self.send(|remote| remote.finish(entry.key().name(), fence, change, Outcome::Stored)).await
     }
 
     pub async fn purge(&self, tags: &[Tag], kind: PurgeKind) -> Result<(), Fault> {

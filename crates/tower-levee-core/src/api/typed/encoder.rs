@@ -165,6 +165,6 @@ fn refuse(why: Uncacheable, policy: &CachePolicy) -> Verdict {
     Verdict::Uncacheable(why, tags_of(policy).unwrap_or_default())
 }
 
-fn tags_of(policy: &CachePolicy) -> Option<Vec<Tag>> {
+pub(super) fn tags_of(policy: &CachePolicy) -> Option<Vec<Tag>> {
     Tag::collect(policy.tags.iter().map(String::as_str), &[])
 }

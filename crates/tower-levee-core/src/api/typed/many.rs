@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::cache::TypedCache;
 use super::cached::Cached;
-use super::encoder::{Absent, Encoder};
+use super::encoder::{Absent, Encoder, tags_of};
 use super::error::LoadError;
 use super::load::{failed, route};
 use crate::api::CachePolicy;
@@ -20,6 +20,7 @@ use crate::front_end::{
     Answer, AnyValue, Jitter, KeyBuf, LayerLimit, Load, LoadContext, MemoryEntry, RefreshClaim,
     Refusal, RouteName, Verdict,
 };
+use crate::load::Missed;
 use crate::model::Upkeep;
 
 /// The most keys that one call of a batch's loader gets. A larger batch is split into parts, which
@@ -82,9 +83,9 @@ pub(super) async fn get_or_load_many<
     }
     let mut keys = keys.into_iter();
     while keys.len() > 0 {
-        let missing = batch.look_in_memory(keys.by_ref().take(MAX_BATCH).collect());
-        if !missing.is_empty() {
-            Box::pin(batch.fetch(missing)).await?;
+        let (keys_missed, missed) = batch.look_in_memory(keys.by_ref().take(MAX_BATCH).collect());
+        if !keys_missed.is_empty() {
+            Box::pin(batch.fetch(keys_missed, missed)).await?;
         }
     }
     Ok(batch.found)
@@ -98,11 +99,14 @@ struct Batch<'a, K, T, B> {
 
 impl<K: BatchKey, T: Send + Sync + 'static, B: BatchLoader<K, T>> Batch<'_, K, T, B> {
     /// Takes what memory has, starts the refreshes that are due, and gives the other keys, each once.
-    fn look_in_memory(&mut self, keys: Vec<K>) -> Vec<K> {
-        let (mut text, mut claims, mut missing) = (String::new(), Vec::new(), Vec::new());
+    fn look_in_memory(&mut self, keys: Vec<K>) -> (Vec<K>, Vec<Missed>) {
+        let (mut text, mut claims, mut missing) =
+            (String::new(), Vec::new(), (Vec::new(), Vec::new()));
         let mut is_missing = foldhash::HashSet::default();
         for key in &keys {
+            let mut has_copy = false;
             let hit = self.visit(key, &mut text, |entry| {
+                has_copy = true;
                 let value = Cached::<T>::downcast(entry.value());
                 let is_stale =
                     (value.is_some() || entry.value().is::<Absent>()).then(|| entry.serve())??;
@@ -111,21 +115,25 @@ impl<K: BatchKey, T: Send + Sync + 'static, B: BatchLoader<K, T>> Batch<'_, K, T
             });
             match hit {
                 Some(value) => self.found.extend(value.map(|value| (key.clone(), value))),
-                None => missing.extend(is_missing.insert(key).then(|| key.clone())),
+                None if is_missing.insert(key) => {
+                    let likely_tags = tags_of(&self.loader.policy(key, None)).unwrap_or_default();
+                    let name = self.values.name_of(&text).to_key::<T>();
+                    missing.extend([(key.clone(), Missed { key: name, has_copy, likely_tags })]);
+                }
+                None => {}
             }
         }
         self.refresh(claims, &keys);
         missing
     }
 
-    async fn fetch(&mut self, keys: Vec<K>) -> Result<(), LoadError<B::Error>> {
-        let (front_end, mut text) = (self.values.front_end(), String::new());
-        let names = keys
-            .iter()
-            .map(|key| self.values.name_of(write(key, &mut text)).to_key::<T>())
-            .collect();
-        let loads = self.loads(keys.clone());
-        let answers = front_end.fetch_many(names, self.values.route(), loads).await;
+    async fn fetch(
+        &mut self,
+        keys: Vec<K>,
+        missed: Vec<Missed>,
+    ) -> Result<(), LoadError<B::Error>> {
+        let (front_end, loads) = (self.values.front_end(), self.loads(keys.clone()));
+        let answers = front_end.fetch_many(missed, self.values.route(), loads).await;
 
         let (mut claims, mut first_error) = (Vec::new(), None);
         for (key, answer) in keys.iter().zip(answers) {

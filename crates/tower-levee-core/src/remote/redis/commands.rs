@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::{BoxFuture, join_all, try_join_all};
 
 use super::bulk::Bulk;
 use super::client::Client;
@@ -15,10 +15,11 @@ use super::names::Names;
 use super::reader::Reader;
 use super::reply::Reply;
 use super::scripts::*;
+use super::store::Storer;
 use super::stub::Stub;
 use super::sweep::{Chore, Sweeper};
 use super::wire;
-use crate::model::{KeyName, PurgeKind, Tag, Tags, Token, Tokens};
+use crate::model::{KeyName, PurgeKind, Tag, Tokens};
 use crate::remote::format::STAMP_LEN;
 use crate::remote::*;
 use crate::runtime::Time;
@@ -28,9 +29,6 @@ const LOG_PAGE: usize = 256;
 /// How often a read starts again because its large entry was replaced meanwhile.
 const MOST_REREADS: usize = 2;
 
-/// A seal must outlive every entry, which is fresh for a year at most and then stale for another.
-const SEAL_LIFE: Duration = Duration::from_secs(2 * 366 * 24 * 3600);
-
 /// Among this many names there is one for every slot.
 const SEAL_NAMES: u32 = 120_000;
 
@@ -39,6 +37,7 @@ pub(super) struct Commands {
     bulk: Arc<Bulk>,
     names: Arc<Names>,
     reader: Reader,
+    storer: Storer,
     sweeper: Arc<Sweeper>,
     member: MemberId,
     /// On a cluster, the id of the node that has this connection's subscription.
@@ -61,19 +60,15 @@ impl Commands {
         let seals =
             client.one_per_primary(&names.counter(), (0..SEAL_NAMES).map(|it| names.seal(it)));
         let (node, was_counted) = Default::default();
-        Self { client, bulk, names, reader, sweeper, member, node, was_counted, seals }
+        let storer = Storer::new(client.clone(), bulk.clone(), names.clone(), sweeper.clone());
+        Self { client, bulk, names, reader, storer, sweeper, member, node, was_counted, seals }
     }
 
-    /// Puts the value in place of the stub that a read of `tags` and `key` has found. A stub whose
+    /// Puts the value in place of the stub that a read has found. A stub whose
     /// body is gone stays. It is a miss, and has the stamp that a load needs to replace it.
-    async fn follow_stub(
-        &self,
-        tags: Tags,
-        key: KeyName,
-        mut fetched: Fetched,
-    ) -> Result<Fetched, Fault> {
+    async fn follow_stub(&self, ask: &Ask, mut fetched: Fetched) -> Result<Fetched, Fault> {
         let mut tried = Vec::new();
-        while let Some(stub) = fetched.entry.as_deref().and_then(Stub::parse)
+        while let Some((stub, key)) = stub_in(&fetched).zip(ask.key)
             && !tried.contains(&stub)
             && tried.len() <= MOST_REREADS
         {
@@ -81,49 +76,9 @@ impl Commands {
                 return Ok(Fetched { entry: Some(value), ..fetched });
             }
             tried.push(stub);
-            fetched = self.reader.get(&tags, Some(key)).await.map_err(read_failed)?;
+            fetched = self.reader.get(ask.clone()).await.ok_or_else(Fault::read_failed)?;
         }
         Ok(fetched)
-    }
-
-    /// Publishes from outside a script, at the node that has the subscriptions.
-    async fn publish(&self, channel: String, message: Bytes) -> Result<(), Fault> {
-        let (counter, args) = (self.names.counter(), [channel.into(), message]);
-        self.client.call_near(Work::Fleet, &counter, "PUBLISH", &args).await.map(drop)
-    }
-
-    /// [`Remote::take_tokens`] for tags that share a slot. Each says whether it has a set.
-    async fn take_tokens_in_slot(
-        &self,
-        key: KeyName,
-        tags: Vec<(Tag, bool)>,
-        life: Duration,
-    ) -> Result<Vec<Token>, Fault> {
-        let (mut keys, mut args) = (Vec::new(), vec![millis(life), self.names.entry(key)]);
-        for &(tag, has_set) in &tags {
-            keys.extend([self.names.token(tag), self.names.set(tag)]);
-            args.extend([
-                self.client.nonce().to_le_bytes().to_vec().into(),
-                number(u8::from(has_set)),
-            ]);
-        }
-        let replies = self.client.eval_with_data(&TOKENS, &keys, &args).await?;
-        let replies = replies.into_array(keys.len())?;
-        let token = |(&(tag, has_set), reply): (&(Tag, bool), &[Reply])| {
-            let [token, Reply::Integer(has_expired_members)] = reply else { return None };
-            if *has_expired_members == 1 {
-                self.sweeper.add(Chore::Prune { set: self.names.set(tag) });
-            }
-            if has_set {
-                self.sweeper.note_growth(|| self.names.set(tag), self.client.config());
-            }
-            token.as_token()
-        };
-        tags.iter()
-            .zip(replies.chunks(2))
-            .map(token)
-            .collect::<Option<_>>()
-            .ok_or_else(Fault::unexpected)
     }
 
     /// Runs the purge script for tags that share a slot, and gives what it says of an announcement.
@@ -193,8 +148,8 @@ impl Commands {
     }
 }
 
-fn read_failed(_: impl Sized) -> Fault {
-    Fault::unreachable("a read failed")
+fn stub_in(fetched: &Fetched) -> Option<Stub> {
+    Stub::parse(fetched.entry.as_deref()?)
 }
 
 /// Reads the counter, the time and the members with which a script's reply begins.
@@ -223,13 +178,28 @@ impl Remote for Commands {
     }
 
     fn get(&self, tags: &[Tag], key: Option<KeyName>) -> Step<'_, Fetched> {
-        let (fetched, tags) = (self.reader.get(tags, key), Tags::from_slice(tags));
+        let ask = Ask { tags: tags.into(), key };
+        let fetched = self.reader.get(ask.clone());
         Box::pin(async move {
-            let fetched = fetched.await.map_err(read_failed)?;
-            match key.filter(|_| fetched.entry.as_deref().and_then(Stub::parse).is_some()) {
-                Some(key) => Box::pin(self.follow_stub(tags, key, fetched)).await,
+            let fetched = fetched.await.ok_or_else(Fault::read_failed)?;
+            match stub_in(&fetched) {
+                Some(_) => Box::pin(self.follow_stub(&ask, fetched)).await,
                 None => Ok(fetched),
             }
+        })
+    }
+
+    fn get_many<'a>(&'a self, asks: &'a [Ask]) -> BoxFuture<'a, Vec<Option<Fetched>>> {
+        Box::pin(async move {
+            let mut all = self.reader.get_many(asks).await;
+            let mut stubs = Vec::new();
+            for (ask, place) in asks.iter().zip(&mut all) {
+                if let Some(stub) = place.take_if(|fetched| stub_in(fetched).is_some()) {
+                    stubs.push(async move { *place = self.follow_stub(ask, stub).await.ok() });
+                }
+            }
+            join_all(stubs).await;
+            all
         })
     }
 
@@ -272,54 +242,15 @@ impl Remote for Commands {
         change: Change,
         outcome: Outcome,
     ) -> Step<'_, bool> {
-        let mut args: Vec<Bytes> = match fence {
-            Fence::Lease(holder) => vec!["lease".into(), hex(holder)],
-            Fence::Unchanged(stamp) => vec!["stamp".into(), stamp.to_bytes()],
-            Fence::None => vec!["none".into(), Bytes::new()],
-        };
-        let (channel, message) = (self.names.wake_channel(), wire::load_ended(key, outcome));
-        // The script runs in the entry's slot, from which it may not be able to reach the channel.
-        let from_script = if self.names.has_channels_in_bus_slot() { "" } else { channel };
-        args.extend([from_script.to_owned().into(), message.clone()]);
-        Box::pin(async move {
-            let mut keys = vec![self.names.entry(key), self.names.lease(key), self.names.body(key)];
-            let reply = match change {
-                Change::Set(mut value, mut life) => {
-                    if let Some(stub) = Stub::encode(&value) {
-                        let clock = &self.client.config().clock;
-                        let began = clock.unmoved();
-                        keys.push(Box::pin(self.bulk.upload(&self.names, key, &value)).await?);
-                        (value, life) = (stub, life.saturating_sub(clock.unmoved() - began));
-                    }
-                    args.extend(["set".into(), value, millis(life)]);
-                    self.client.eval_with_data(&FINISH, &keys, &args).await
-                }
-                Change::Remove | Change::Keep => {
-                    args.push(if change == Change::Remove { "unlink" } else { "keep" }.into());
-                    self.client.eval(&FINISH, &keys, &args).await
-                }
-            };
-            let reply = reply?.into_integer()?;
-            if reply == 2 {
-                // Waiters that hear nothing ask again.
-                let _ = Box::pin(self.publish(channel.to_owned(), message)).await;
-            }
-            Ok(reply != 0)
-        })
+        Box::pin(self.storer.finish(key, fence, change, outcome))
     }
 
-    fn take_tokens<'a>(
-        &'a self,
-        key: KeyName,
-        implicit: &'a [Tag],
-        named: &'a [Tag],
-        life: Duration,
-    ) -> Step<'a, Tokens> {
-        let tags =
-            implicit.iter().map(|&tag| (tag, false)).chain(named.iter().map(|&tag| (tag, true)));
-        let take = move |tags| self.take_tokens_in_slot(key, tags, life);
-        let tokens = self.client.per_slot(tags.collect(), |&(tag, _)| self.names.token(tag), take);
-        Box::pin(async { Ok(tokens.await?.into()) })
+    fn take_tokens<'a>(&'a self, listing: Listing<'a>) -> Step<'a, Tokens> {
+        Box::pin(self.storer.take_tokens(listing))
+    }
+
+    fn store<'a>(&'a self, entry: NewEntry<'a>, heard: Position) -> Step<'a, (Tokens, Stored)> {
+        Box::pin(self.storer.store(entry, heard))
     }
 
     fn purge<'a>(&'a self, tags: &'a [Tag], kind: PurgeKind) -> Step<'a, ()> {
@@ -387,7 +318,11 @@ impl Remote for Commands {
     fn acknowledge(&self, position: Position, to: Option<MemberId>) -> Step<'_, ()> {
         let to_all = || self.names.members_channel().to_owned();
         let channel = to.map_or_else(to_all, |member| self.names.own_channel(member));
-        Box::pin(self.publish(channel, wire::ack(position, self.member)))
+        let (counter, args) =
+            (self.names.counter(), [channel.into(), wire::ack(position, self.member)]);
+        Box::pin(async move {
+            self.client.call_near(Work::Fleet, &counter, "PUBLISH", &args).await.map(drop)
+        })
     }
 
     fn servers(&self) -> Step<'_, Vec<Server>> {
@@ -400,7 +335,7 @@ impl Remote for Commands {
     }
 
     fn seal(&self, index: usize, seal: Seal) -> Step<'_, ()> {
-        let args = [wire::seal(seal), millis(SEAL_LIFE)];
+        let args = [wire::seal(seal), millis(LONGEST_RETENTION)];
         Box::pin(async move {
             self.client.eval(&SEAL, &self.seals[index..=index], &args).await.map(drop)
         })

@@ -18,6 +18,7 @@ mod reply;
 mod scripts;
 mod sentinel;
 mod sizes;
+mod store;
 mod stub;
 mod sweep;
 #[cfg(feature = "tls")]

@@ -1,16 +1,19 @@
 //! The names of keys and channels in Redis.
 //!
 //! What stands in braces chooses the cluster slot: an entry shares one with its lease and its body,
-//! and a token with its set. Only the names of the first three carry the format version, so that
+//! and a token with its set. Only the names of the first three carry a version, so that
 //! purges reach every version.
 
 use bytes::{Bytes, BytesMut};
 
 use crate::model::{KeyName, Tag};
 use crate::remote::MemberId;
-use crate::remote::format::VERSION;
 
 const DIGITS: usize = 32;
+
+/// Formats 1 and 2 have the same names. So a fleet of both shares its leases, and each finds the other's
+/// entries, though 0.1.0 takes those of format 2 for misses.
+const VERSION: u8 = 1;
 
 pub(super) struct Names {
     /// `levee:<namespace>:`
@@ -66,6 +69,11 @@ impl Names {
 
     pub fn bus_keys(&self) -> &[Bytes; 3] {
         &self.bus_keys
+    }
+
+    /// Says that 0.1.0 had stored nothing when a later release came. It is in the slot of the namespace's token.
+    pub fn new_namespace_mark(&self) -> Bytes {
+        self.name(&mut self.buffer(1), b"bus-new", Tag::NAMESPACE.0)
     }
 
     /// One of the names that a seal can have. Each is in another slot.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
@@ -19,10 +20,10 @@ use super::monitor::Work;
 use super::names::Names;
 use super::reply::Reply;
 use super::scripts::{READ, number};
-use super::sizes::{Found, Sizes};
+use super::sizes::{Sizes, Sizing};
 use super::stub::LARGEST_INLINE;
-use crate::model::{KeyName, Tag, Tags};
-use crate::remote::{Fault, Fetched, TagTokens};
+use crate::model::Tag;
+use crate::remote::{Ask, Fault, Fetched, TagTokens};
 use crate::runtime::Time;
 
 /// With this many reads a batch leaves, so that Redis works on it while the next one is made.
@@ -45,9 +46,7 @@ pub(super) struct Reader {
 
 /// A read that fails is dropped.
 struct Read {
-    /// The first is the namespace, which a batch asks for once.
-    tags: Tags,
-    entry: Option<KeyName>,
+    ask: Ask,
     deadline: Time,
     reply: oneshot::Sender<Fetched>,
 }
@@ -62,47 +61,54 @@ struct Batcher {
 }
 
 impl Reader {
-    /// The future does the reading, for as long as it runs.
-    pub fn new(client: Arc<Client>, names: Arc<Names>) -> (Self, impl Future<Output = ()>) {
+    /// The future does the reading, for as long as it runs. See [`Sizes::new`] for `is_wary`.
+    pub fn new(
+        client: Arc<Client>,
+        names: Arc<Names>,
+        is_wary: bool,
+    ) -> (Self, impl Future<Output = ()>) {
         let (queue, reads) = mpsc::channel(MOST_WAITING);
-        let (waiting, full, sizes) = (0.into(), Notify::new(), Mutex::new(Sizes::new()));
+        let (waiting, full, sizes) = (0.into(), Notify::new(), Mutex::new(Sizes::new(is_wary)));
         let batcher = Arc::new(Batcher { client, names, waiting, full, sizes });
         (Self { queue, batcher: batcher.clone() }, async move { batcher.run(reads).await })
     }
 
-    pub fn get(&self, tags: &[Tag], entry: Option<KeyName>) -> oneshot::Receiver<Fetched> {
+    /// `None` if the read fails.
+    pub fn get(&self, ask: Ask) -> impl Future<Output = Option<Fetched>> {
         let (reply, fetched) = oneshot::channel();
         let config = self.batcher.client.config();
         let deadline = config.clock.unmoved() + config.redis_timeout;
-        let _ = self.queue.try_send(Read { tags: Tags::from_slice(tags), entry, deadline, reply });
+        let _ = self.queue.try_send(Read { ask, deadline, reply });
         if self.batcher.waiting.fetch_add(1, Relaxed) + 1 == FULL_BATCH {
             self.batcher.full.notify_one();
         }
-        fetched
+        fetched.map(Result::ok)
+    }
+
+    /// The same for reads that come together already, and so need not queue.
+    pub async fn get_many(&self, asks: &[Ask]) -> Vec<Option<Fetched>> {
+        let fetch = |asks| async move {
+            let fetched = self.batcher.fetch(asks).await;
+            fetched.unwrap_or_else(|_| vec![None; asks.len()])
+        };
+        join_all(asks.chunks(self.batcher.most_per_batch()).map(fetch)).await.concat()
     }
 }
 
-impl Read {
-    /// The keys that it needs besides the namespace's token.
-    fn key_count(&self) -> usize {
-        self.tags.len() - 1 + usize::from(self.entry.is_some())
-    }
+/// The keys that a read needs besides the namespace's token, which a batch asks for once.
+fn key_count(ask: &Ask) -> usize {
+    ask.tags.len() - 1 + usize::from(ask.key.is_some())
+}
 
-    /// Takes the values of those keys from `values`.
-    fn answer(
-        self,
-        namespace: &TagTokens,
-        values: &mut impl Iterator<Item = Reply>,
-        found: &mut Found,
-    ) {
-        let own_tokens = values.take(self.tags.len() - 1).map(Reply::into_tokens);
-        let tokens = std::iter::once(namespace.clone()).chain(own_tokens).collect();
-        let entry = self.entry.and_then(|_| values.next()?.into_bytes());
-        if self.entry.is_some() {
-            found.add(entry.as_deref().unwrap_or_default());
-        }
-        let _ = self.reply.send(Fetched { tokens, entry });
-    }
+/// Takes the values of those keys from `values`.
+fn take_values(
+    ask: &Ask,
+    namespace: &TagTokens,
+    values: &mut impl Iterator<Item = Reply>,
+) -> Fetched {
+    let own_tokens = values.take(ask.tags.len() - 1).map(Reply::into_tokens);
+    let tokens = std::iter::once(namespace.clone()).chain(own_tokens).collect();
+    Fetched { tokens, entry: ask.key.and_then(|_| values.next()?.into_bytes()) }
 }
 
 impl Batcher {
@@ -110,7 +116,7 @@ impl Batcher {
         let mut batches = FuturesUnordered::new();
         loop {
             let mut batch = Vec::new();
-            let most = (BYTES_PER_BATCH / self.sizes.lock().expected().max(1)).min(MOST_PER_BATCH);
+            let most = self.most_per_batch();
             tokio::select! {
                 biased;
                 Some(answered) = batches.next() => {
@@ -138,7 +144,6 @@ impl Batcher {
         }
     }
 
-    /// Sends a batch once there is room for its reply.
     async fn answer(&self, mut batch: Vec<Read>) -> Result<(), Fault> {
         // A Redis that is merely slow fails no command, so the time in the queue has to count too.
         // It does not while the reads wait for bytes that are flowing.
@@ -147,69 +152,74 @@ impl Batcher {
         if batch.is_empty() {
             return Ok(());
         }
-        let keys = self.keys_of(&batch);
-        let entries = batch.iter().filter(|read| read.entry.is_some()).count();
+        let (asks, replies): (Vec<_>, Vec<_>) =
+            batch.into_iter().map(|read| (read.ask, read.reply)).unzip();
+        for (fetched, reply) in self.fetch(&asks).await?.into_iter().zip(replies) {
+            let _ = fetched.map(|fetched| reply.send(fetched));
+        }
+        Ok(())
+    }
+
+    fn most_per_batch(&self) -> usize {
+        (BYTES_PER_BATCH / self.sizes.lock().expected().max(1)).min(MOST_PER_BATCH)
+    }
+
+    /// Sends a batch once there is room for its reply.
+    async fn fetch(&self, asks: &[Ask]) -> Result<Vec<Option<Fetched>>, Fault> {
+        let (keys, window) = (self.keys_of(asks), self.client.reads());
+        let entries = asks.iter().filter(|ask| ask.key.is_some()).count();
         let names_len = keys.len() * BYTES_PER_KEY;
         let expected = names_len + entries * self.sizes.lock().expected();
         let share = window.while_flowing(window.enter(expected, 0)).await?;
 
-        let (bound, mut found) = (self.sizes.lock().begin(entries), Found::default());
-        let answered = if self.client.is_sharded() {
-            let bound_of_each = bound.map(|bound| bound / entries);
-            Box::pin(self.answer_each(batch, keys, bound_of_each, &mut found)).await
+        let mut sizing = Sizing::begin(&self.sizes, entries);
+        let fetched = if self.client.is_sharded() {
+            Box::pin(self.fetch_each(asks, keys, sizing.bound().map(|bound| bound / entries)))
+                .await?
         } else {
-            self.answer_all(batch, keys, bound, &mut found).await
+            let mut values = self.mget(keys, sizing.bound()).await?.into_iter();
+            let namespace = values.next().map(Reply::into_tokens).unwrap_or_default();
+            asks.iter().map(|ask| Some(take_values(ask, &namespace, &mut values))).collect()
         };
-        self.sizes.lock().end(entries, bound, &found);
-        answered.inspect(|()| share.answered(names_len + found.bytes()))
+        for (_, fetched) in asks.iter().zip(&fetched).filter(|(ask, _)| ask.key.is_some()) {
+            fetched
+                .iter()
+                .for_each(|fetched| sizing.add(fetched.entry.as_deref().unwrap_or_default()));
+        }
+        share.answered(names_len + sizing.bytes());
+        Ok(fetched)
     }
 
     /// The namespace's token, and then the keys of each read.
-    fn keys_of(&self, batch: &[Read]) -> Vec<Bytes> {
-        let count = 1 + batch.iter().map(Read::key_count).sum::<usize>();
+    fn keys_of(&self, asks: &[Ask]) -> Vec<Bytes> {
+        let count = 1 + asks.iter().map(key_count).sum::<usize>();
         let mut buffer = self.names.buffer(count);
         let mut keys = Vec::with_capacity(count);
         keys.push(self.names.token_in(&mut buffer, Tag::NAMESPACE));
-        for read in batch {
-            keys.extend(read.tags[1..].iter().map(|&tag| self.names.token_in(&mut buffer, tag)));
-            keys.extend(read.entry.map(|entry| self.names.entry_in(&mut buffer, entry)));
+        for ask in asks {
+            keys.extend(ask.tags[1..].iter().map(|&tag| self.names.token_in(&mut buffer, tag)));
+            keys.extend(ask.key.map(|entry| self.names.entry_in(&mut buffer, entry)));
         }
         keys
     }
 
-    async fn answer_all(
-        &self,
-        batch: Vec<Read>,
-        keys: Vec<Bytes>,
-        bound: Option<usize>,
-        found: &mut Found,
-    ) -> Result<(), Fault> {
-        let mut values = self.mget(keys, bound).await?.into_iter();
-        let namespace = values.next().map(Reply::into_tokens).unwrap_or_default();
-        batch.into_iter().for_each(|read| read.answer(&namespace, &mut values, found));
-        Ok(())
-    }
-
     /// Asks for each read by itself, so that a slot in trouble fails only those that need it.
-    async fn answer_each(
+    async fn fetch_each(
         &self,
-        batch: Vec<Read>,
+        asks: &[Ask],
         keys: Vec<Bytes>,
         bound: Option<usize>,
-        found: &mut Found,
-    ) -> Result<(), Fault> {
+    ) -> Result<Vec<Option<Fetched>>, Fault> {
         let mut keys = keys.into_iter();
         let mut mget = |count| self.mget(keys.by_ref().take(count).collect(), bound);
         let namespace = mget(1);
-        let each = join_all(batch.iter().map(Read::key_count).map(mget));
+        let each = join_all(asks.iter().map(key_count).map(mget));
         let (namespace, each) = tokio::join!(namespace, each);
         let namespace = namespace?.pop().map(Reply::into_tokens).unwrap_or_default();
-        for (read, values) in batch.into_iter().zip(each) {
-            if let Ok(values) = values {
-                read.answer(&namespace, &mut values.into_iter(), found);
-            }
-        }
-        Ok(())
+        let take = |(ask, values): (_, Result<Vec<_>, _>)| {
+            Some(take_values(ask, &namespace, &mut values.ok()?.into_iter()))
+        };
+        Ok(asks.iter().zip(each).map(take).collect())
     }
 
     /// With a `bound`, the values of one command that come to more than that are stubs.

@@ -3,13 +3,15 @@
 //! `MGET` cannot bound its reply. That is safe for a few hundred entries that this release wrote,
 //! since each is small or a stub. Other reads go through `read.lua`, which costs Redis more.
 
+use parking_lot::Mutex;
+
 use super::stub::{LARGEST_INLINE, Place, Stub};
 
 /// The most entries that are asked for with `MGET` at one time.
 const MOST_UNBOUNDED: usize = 512;
 
 /// Release 0.1.0 stores values of any size under an entry's name. A connection is wary of those for
-/// this many reads after its start, and after it has met one.
+/// this many reads after it has met one, and after its start in a namespace which that release has used.
 const WARY_READS: usize = 2048;
 const MOST_UNBOUNDED_AT_THE_START: usize = 4;
 
@@ -24,11 +26,12 @@ pub(super) struct Sizes {
 }
 
 impl Sizes {
-    pub fn new() -> Self {
+    /// `is_wary` says that the namespace may have such values from the start.
+    pub fn new(is_wary: bool) -> Self {
         Self {
             expected: 1 << 10,
             unbounded_in_flight: 0,
-            wary_reads_left: WARY_READS,
+            wary_reads_left: if is_wary { WARY_READS } else { 0 },
             has_met_oversized: false,
         }
     }
@@ -39,7 +42,7 @@ impl Sizes {
     }
 
     /// Starts a read of `entries`. Gives the bound that its reply needs, or `None` for `MGET`.
-    pub fn begin(&mut self, entries: usize) -> Option<usize> {
+    fn begin(&mut self, entries: usize) -> Option<usize> {
         let most = match self.wary_reads_left {
             0 => MOST_UNBOUNDED,
             _ if self.has_met_oversized => 0,
@@ -53,7 +56,7 @@ impl Sizes {
     }
 
     /// Ends a read that [`begin`](Self::begin) has given `bound`, whether or not it was answered.
-    pub fn end(&mut self, entries: usize, bound: Option<usize>, found: &Found) {
+    fn end(&mut self, entries: usize, bound: Option<usize>, found: &Found) {
         if bound.is_none() {
             self.unbounded_in_flight -= entries;
         }
@@ -70,26 +73,49 @@ impl Sizes {
 
 /// The sizes of what one batch has found.
 #[derive(Default)]
-pub(super) struct Found {
+struct Found {
     entries: usize,
     bytes: usize,
     has_oversized: bool,
 }
 
-impl Found {
+/// One read under way. It ends when this is dropped.
+pub(super) struct Sizing<'a> {
+    sizes: &'a Mutex<Sizes>,
+    entries: usize,
+    bound: Option<usize>,
+    found: Found,
+}
+
+impl<'a> Sizing<'a> {
+    pub fn begin(sizes: &'a Mutex<Sizes>, entries: usize) -> Self {
+        Self { sizes, entries, bound: sizes.lock().begin(entries), found: Found::default() }
+    }
+
+    /// The bound that its reply needs, or `None` for `MGET`.
+    pub fn bound(&self) -> Option<usize> {
+        self.bound
+    }
+
     /// Adds an entry, which is empty if it is missing.
     pub fn add(&mut self, value: &[u8]) {
         let left_out = Stub::parse(value).filter(|stub| stub.place == Place::Entry);
         let len = left_out.map_or(value.len(), |stub| stub.len);
-        self.entries += 1;
+        self.found.entries += 1;
         if len > LARGEST_INLINE {
-            self.has_oversized = true;
+            self.found.has_oversized = true;
         } else {
-            self.bytes += len;
+            self.found.bytes += len;
         }
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.found.bytes
+    }
+}
+
+impl Drop for Sizing<'_> {
+    fn drop(&mut self) {
+        self.sizes.lock().end(self.entries, self.bound, &self.found);
     }
 }

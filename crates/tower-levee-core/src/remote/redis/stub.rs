@@ -42,7 +42,7 @@ impl Stub {
         (value.len() > LARGEST_INLINE).then(|| {
             let len = format!("{:08x}", value.len());
             let mut stub = [&value[..STAMP_LEN], &IN_BODY, len.as_bytes()].concat();
-            stub.extend(format::tokens_in(value).flatten().take(LARGEST_INLINE - stub.len()));
+            stub.extend(format::tokens_in(value).iter().take(LARGEST_INLINE - stub.len()));
             stub.into()
         })
     }
@@ -66,7 +66,7 @@ mod tests {
     #[test]
     fn a_stub_has_the_stamp_and_the_tokens_and_is_never_large() {
         assert_eq!(Stub::encode(&[7; LARGEST_INLINE]), None);
-        let mut value = [&[1; STAMP_LEN][..], &[1, 0], &[2; 16], b"my token"].concat();
+        let mut value = [&[1; STAMP_LEN][..], &[1, 0], b"my token"].concat();
         value.resize(1 << 20, 0);
         let stub = Stub::encode(&value).unwrap();
         assert!(stub.ends_with(b"00100000my token"));

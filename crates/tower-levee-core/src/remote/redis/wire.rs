@@ -47,6 +47,11 @@ fn take_position<'a>(words: &mut impl Iterator<Item = &'a str>) -> Option<Positi
     Some(Position { epoch: take_hex(words)?, number: words.next()?.parse().ok()? })
 }
 
+/// As Redis holds it.
+pub(super) fn position(Position { epoch, number }: Position) -> Bytes {
+    format!("{epoch:016x} {number}").into()
+}
+
 pub(super) fn parse_position(text: &[u8]) -> Option<Position> {
     take_position(&mut words(text))
 }

@@ -9,6 +9,9 @@ use bytes::Bytes;
 
 use super::monitor::Work;
 
+/// What must outlive every entry lasts this long. One is fresh for a year at most, and then stale for another.
+pub(super) const LONGEST_RETENTION: Duration = Duration::from_secs(2 * 366 * 24 * 3600);
+
 /// A script, and the digest by which Redis knows it.
 pub(super) struct Script {
     name: &'static str,
@@ -49,6 +52,7 @@ macro_rules! scripts {
 
 scripts! {
     PROBE: Fleet = "probe.lua";
+    IS_NEW: Fleet = "is_new.lua";
     HEARTBEAT: Fleet = "counter.lua" "register.lua" "members.lua" "heartbeat.lua";
     ROLL_CALL: Fleet = "counter.lua" "register.lua" "members.lua" "roll_call.lua";
     SEAL: Fleet = "seal.lua";
@@ -56,9 +60,10 @@ scripts! {
     READ: Read = "read.lua";
     ACQUIRE: Store = "acquire.lua";
     RENEW: Store = "renew.lua";
-    TOKENS: Store = "tokens.lua";
+    TOKENS: Store = "tokens.lua" "take_tokens.lua";
+    STORE: Store = "tokens.lua" "ending.lua" "store.lua";
     UPLOAD: Store = "upload.lua";
-    FINISH: Store = "finish.lua";
+    FINISH: Store = "ending.lua" "finish.lua";
     SWEEP: Chore = "sweep.lua";
     PRUNE: Chore = "prune.lua";
 }

@@ -1,43 +1,55 @@
 -- Reads or creates the tokens of an entry's tags, and lists the entry in their sets.
--- KEYS: token and set of each tag.
--- ARGV: lifetime in ms, entry key, then for each tag a new token and whether it has a set.
--- Returns, for each tag, its token and whether its set has members that have expired.
-local life, entry = tonumber(ARGV[1]), ARGV[2]
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+-- From KEYS[first_key] on: token and set of each tag.
+-- From ARGV[first_arg] on: their lifetime in ms, the entry's key, 8 new bytes for each tag, and how many
+-- of the tags, from the first, have no set.
+-- Gives the tokens joined, the places of the tags whose sets have expired members, and a function that
+-- makes all last long enough. That is to be called last: a full Redis refuses only the first write of
+-- a script, and would not refuse it.
+local function take_tokens(first_key, first_arg)
+  local life, entry, new_tokens, without_set = unpack(ARGV, first_arg, first_arg + 3)
+  local tokens, to_prune, to_extend, now = {}, {}, {}, nil
 
-local function outlive(key)
-  if redis.call('PTTL', key) < life then
-    redis.call('PEXPIRE', key, ARGV[1])
-  end
-end
-
-local function enlist(set)
-  local expiry = string.format('%d', now + life)
-  if type(redis.pcall('ZCOUNT', set, 0, 0)) == 'table' then
-    -- It is of another type.
-    redis.call('UNLINK', set)
-  end
-  redis.call('ZADD', set, expiry, entry)
-  outlive(set)
-  return tonumber(redis.call('ZRANGE', set, 0, 0, 'WITHSCORES')[2]) <= now
-end
-
-local result = {}
-for i = 1, #KEYS, 2 do
-  -- The current token is followed by those that soft purges have ended, and may be all zeros.
-  local tokens, token = redis.pcall('GET', KEYS[i]), ARGV[i + 2]
-  if type(tokens) ~= 'string' or #tokens % 16 ~= 8 then
-    redis.call('SET', KEYS[i], token, 'PX', ARGV[1])
-  else
-    if string.sub(tokens, 1, 8) == string.rep('\0', 8) then
-      redis.call('SET', KEYS[i], token .. string.sub(tokens, 9), 'KEEPTTL')
-    else
-      token = string.sub(tokens, 1, 8)
+  local function enlist(set)
+    if not now then
+      local time = redis.call('TIME')
+      now = time[1] * 1000 + math.floor(time[2] / 1000)
     end
-    outlive(KEYS[i])
+    local oldest = redis.pcall('ZRANGE', set, 0, 0, 'WITHSCORES')
+    if oldest.err then
+      -- It is of another type.
+      redis.call('UNLINK', set)
+    end
+    redis.call('ZADD', set, string.format('%d', now + life), entry)
+    to_extend[#to_extend + 1] = set
+    return oldest[2] and tonumber(oldest[2]) <= now
   end
-  result[i] = token
-  result[i + 1] = ARGV[i + 3] == '1' and enlist(KEYS[i + 1]) and 1 or 0
+
+  for place = 1, #new_tokens / 8 do
+    local key, token = KEYS[first_key + 2 * place - 2], string.sub(new_tokens, 8 * place - 7, 8 * place)
+    -- The current token is followed by those that soft purges have ended, and may be all zeros.
+    local held = redis.pcall('GET', key)
+    if type(held) ~= 'string' or #held % 16 ~= 8 then
+      redis.call('SET', key, token, 'PX', life)
+    else
+      if string.sub(held, 1, 8) == string.rep('\0', 8) then
+        redis.call('SET', key, token .. string.sub(held, 9), 'KEEPTTL')
+      else
+        token = string.sub(held, 1, 8)
+      end
+      to_extend[#to_extend + 1] = key
+    end
+    tokens[place] = token
+    if place > tonumber(without_set) and enlist(KEYS[first_key + 2 * place - 1]) then
+      to_prune[#to_prune + 1] = place
+    end
+  end
+
+  local function extend()
+    for _, key in ipairs(to_extend) do
+      if redis.call('PTTL', key) < tonumber(life) then
+        redis.call('PEXPIRE', key, life)
+      end
+    end
+  end
+  return table.concat(tokens), to_prune, extend
 end
-return result

@@ -1,0 +1,59 @@
+//! How often a request has to wait for Redis.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use levee_testkit::{Proxy, Redis};
+use levee_tests::fleet::{MINUTE, connected, patient};
+use tower_levee::{Cache, CachePolicy};
+
+/// Long enough for a pipeline to be sent whole on a busy machine.
+const LATENCY: Duration = Duration::from_millis(150);
+
+/// An instance behind a slow link, whose scripts Redis knows, and one beside Redis.
+async fn start() -> (Redis, Proxy, Cache, Cache) {
+    let redis = Redis::start().await;
+    let proxy = Proxy::start(&redis).await;
+    let quiet =
+        |url| connected(patient(url).memory_ttl(10 * MINUTE).heartbeat(MINUTE).lease(MINUTE));
+    let (far, near) = (quiet(proxy.url()).await, quiet(redis.url()).await);
+    batch(&near, 0..1).await;
+    proxy.set_latency(LATENCY);
+    proxy.reset_record();
+    (redis, proxy, far, near)
+}
+
+async fn batch(cache: &Cache, ids: std::ops::Range<u32>) {
+    let policy = |id: &u32, _: Option<&u32>| CachePolicy::from(MINUTE).tag(format!("row:{id}"));
+    let load = async |ids: Vec<u32>| Ok::<_, Infallible>(ids.into_iter().map(|id| (id, id)));
+    let found = cache.get_or_load_many_with(ids.clone(), policy, load).await.unwrap();
+    assert!(ids.into_iter().all(|id| *found[&id] == id));
+    cache.settle().await;
+}
+
+#[tokio::test]
+async fn a_miss_takes_three_round_trips_and_three_commands() {
+    let (_redis, proxy, far, near) = start().await;
+    let policy = CachePolicy::from(MINUTE).tags(["a", "b"]);
+    far.get_or_load("key", policy, async || Ok::<_, Infallible>(7_u32)).await.unwrap();
+    far.settle().await;
+    assert_eq!((proxy.round_trips(|_| true), proxy.count(|_| true)), (3, 3));
+    assert_eq!(near.get::<u32>("key").await.as_deref(), Some(&7));
+}
+
+#[tokio::test]
+async fn a_hundred_cold_keys_take_three_round_trips() {
+    let (_redis, proxy, far, near) = start().await;
+    batch(&far, 1..101).await;
+    assert_eq!(proxy.round_trips(|_| true), 3);
+    batch(&near, 1..101).await;
+    assert_eq!(near.stats().total.redis_hits, 100);
+}
+
+#[tokio::test]
+async fn a_hundred_tagged_keys_that_redis_has_take_one_command() {
+    let (_redis, proxy, far, near) = start().await;
+    batch(&near, 1..101).await;
+    batch(&far, 1..101).await;
+    assert_eq!((proxy.count(|_| true), far.stats().total.redis_hits), (1, 100));
+}
