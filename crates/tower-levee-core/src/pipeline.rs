@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::{Instrument, Span, info_span};
 
-use self::load_task::{LoadTask, OPEN_BODY_WAIT, borrow_slot};
+use self::load_task::{LoadTask, OPEN_BODY_WAIT, borrow_slot, run_in_place};
 pub(crate) use self::many::{fetch_many, refresh_many};
 pub(crate) use self::store::set;
 pub(crate) use self::tiers::Tiers;
@@ -80,8 +80,8 @@ impl Pipeline {
     /// Answers from either tier, from another request's load, or from the request's own.
     pub async fn fetch<L: Load>(self, load: L, mode: FetchMode) -> Answer<L> {
         if self.tiers.is_being_loaded_around() {
-            // It would wait for the flight that it is part of.
-            return Answer::Own(run_uncached(load, None).await);
+            let answers = Box::pin(run_in_place(vec![(self.tiers, load)], None)).await;
+            return answers.into_iter().next().expect("each key has an answer");
         }
         self.fetch_after(None, load, mode).await
     }

@@ -357,6 +357,30 @@ impl LoadTask {
     }
 }
 
+/// Loads keys that a load around their request is loading too, so that they would wait for their own
+/// flights. Nothing is shared or stored, but the call keeps the origin limit and is inherited from.
+pub(super) async fn run_in_place<L: Load>(
+    loads: Vec<(Tiers, L)>,
+    call: Option<Arc<BatchCall>>,
+) -> Vec<Answer<L>> {
+    let Some((first, _)) = loads.first() else { return Vec::new() };
+    let keys: Vec<_> = loads.iter().map(|(tiers, _)| tiers.key().clone()).collect();
+    first.scope().note_tags(first.parts(), &Vec::from_iter(keys.iter().map(Key::subject)));
+    let slot = match borrow_slot(first, None).await {
+        Ok(slot) => slot.unwrap_or_else(|| SharedSlot::new(Slot::NONE).into()),
+        Err(refusal) => return loads.iter().map(|_| Answer::Refused(refusal.clone())).collect(),
+    };
+    let (scope, start) = (first.open_scope(keys, &slot, None), first.start());
+    let mut answers = Vec::new();
+    for (tiers, load) in loads {
+        let context = LoadContext { audience: Audience::Alone, previous: None, call: call.clone() };
+        let (reply, verdict) = scope.clone().carry(load.run(context)).await;
+        Ending { tiers: &tiers, scope: &scope, start, dated: tiers.now() }.apply_too_late(verdict);
+        answers.push(Answer::Own(reply));
+    }
+    answers
+}
+
 /// The slot of a load inside another. `None` if no load around the request has one to lend.
 pub(super) async fn borrow_slot(
     tiers: &Tiers,

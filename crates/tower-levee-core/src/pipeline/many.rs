@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::{Pipeline, Tiers};
-use crate::load::{Answer, BatchCall, FetchMode, Load, Seat, run_uncached};
+use super::{Pipeline, Tiers, run_in_place};
+use crate::load::{Answer, BatchCall, FetchMode, Load, Seat};
 use crate::memory::RefreshClaim;
 
 /// Answers each key, in their order. `load` gives the load of the key at an index.
@@ -19,7 +19,7 @@ pub(crate) async fn fetch_many<L: Load>(
     let all_found = Tiers::read_together(&mut keys).await;
     for (index, (tiers, found)) in keys.into_iter().zip(all_found).enumerate() {
         match tiers.hit(found.entry.as_ref(), found.source) {
-            _ if tiers.is_being_loaded_around() => own_keys.push(index),
+            _ if tiers.is_being_loaded_around() => own_keys.push((index, (tiers, load(index)))),
             Some(hit) => {
                 tiers.report(&hit);
                 answers[index] = Some(Answer::Hit(hit));
@@ -39,9 +39,10 @@ pub(crate) async fn fetch_many<L: Load>(
     }
 
     // A loader has asked for keys of its own batch, and would wait for itself.
+    let (own_keys, own_loads): (Vec<_>, _) = own_keys.into_iter().unzip();
     let call = Arc::new(BatchCall::new(own_keys.clone()));
-    for index in own_keys {
-        answers[index] = Some(Answer::Own(run_uncached(load(index), Some(call.clone())).await));
+    for (index, answer) in own_keys.into_iter().zip(run_in_place(own_loads, Some(call)).await) {
+        answers[index] = Some(answer);
     }
     answers.into_iter().flatten().collect()
 }
