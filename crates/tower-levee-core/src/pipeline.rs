@@ -225,9 +225,7 @@ impl Pipeline {
                 Ok(landing) => return landing.unwrap_or(Landing::StartAgain),
                 Err(_) => return otherwise,
             };
-            if !head.meta().lifetime.is_reusable() {
-                return Landing::LoadAlone;
-            } else if can_follow && tiers.hit(Some(&head), Source::Flight).is_some() {
+            if can_follow && tiers.hit(Some(&head), Source::Flight).is_some() {
                 tiers.scope().inheritance().inspect(|ours| ours.follow(&its_reads));
                 return Landing::Entry(head, Source::Flight);
             }

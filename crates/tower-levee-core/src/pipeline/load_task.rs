@@ -109,7 +109,10 @@ impl LoadTask {
         let mut reply = Some(Attempt::Loaded(reply));
         while let Verdict::Unfinished(Unfinished { head, rest }) = verdict {
             let is_open_body = head.is_some();
-            let landing = ending.go_on(head);
+            // Its entry cannot say this, because a stale part leaves that no life either.
+            let is_reusable = head.as_ref().is_some_and(|head| head.lifetime.is_reusable());
+            let landing =
+                ending.go_on(head).map(|it| if is_reusable { it } else { Landing::LoadAlone });
             party.answer_caller(reply.take());
             landing.into_iter().for_each(|landing| party.publish(landing));
             let rest = self.read_rest(scope.clone().carry(rest), start, deadline, permit.as_mut());
