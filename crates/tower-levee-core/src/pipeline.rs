@@ -161,6 +161,9 @@ impl Pipeline {
             Some(_) => SlotNeed::Expired,
             None => SlotNeed::Wait,
         };
+        if let Some(seat) = &self.seat {
+            self.unless_stand_in(found, false, seat.wait_for_call()).await?;
+        }
         // A nested load gets its slot before its flight and its lease. If it held those and waited
         // for a sibling's slot, that sibling could be waiting for the same key.
         let slot =

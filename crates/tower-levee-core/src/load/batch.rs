@@ -2,7 +2,8 @@
 //!
 //! Each key goes its own way through the flight and the lease. A key that may be loaded here then
 //! waits until every other key has either come as far, or is known to be somebody else's to load.
-//! It never waits for such a load, so overlapping batches cannot hold each other up.
+//! It never waits for such a load, so overlapping batches cannot hold each other up. A key that comes
+//! back during the call waits for the next one, without its flight and its lease.
 #![allow(missing_debug_implementations, reason = "users never meet these types")]
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -74,16 +75,28 @@ impl Seat {
         self.0.decide();
     }
 
+    /// Waits until this key can join a call.
+    pub async fn wait_for_call(&self) {
+        let batch = &self.0.batch;
+        if batch.next_call.lock().is_none() {
+            drop(batch.calling.lock().await);
+        }
+    }
+
     /// Joins the next call. One of its keys runs `launch` for all, with the most urgent of their needs.
+    /// `None` while an earlier call is under way, whose loader may be waiting for this very key.
     pub async fn gather<F: Future<Output = Result<Launch, Refusal>>>(
         &self,
         key: &Key,
         need: SlotNeed,
         launch: impl FnOnce(Vec<Key>, SlotNeed) -> F,
-    ) -> Result<Launch, Refusal> {
+    ) -> Option<Result<Launch, Refusal>> {
         let Place { batch, index, .. } = &*self.0;
         let gathering = {
             let mut next_call = batch.next_call.lock();
+            if next_call.is_none() && batch.calling.try_lock().is_err() {
+                return None;
+            }
             let gathering = next_call.get_or_insert_default();
             gathering.members.lock().push((*index, key.clone(), need));
             gathering.clone()
@@ -103,7 +116,7 @@ impl Seat {
             let call = BatchCall { _calling: Some(calling), ..BatchCall::new(indexes) };
             Ok(Launch { call: Some(Arc::new(call)), ..launch(keys, need).await? })
         };
-        gathering.launch.get_or_init(launch_all).await.clone()
+        Some(gathering.launch.get_or_init(launch_all).await.clone())
     }
 
     /// The slot that another key of the batch holds, or else the one that `take` gives.

@@ -183,7 +183,9 @@ impl LoadTask {
         };
         let launch = |keys, need| self.launch(keys, need, slot);
         let launch = match &self.seat {
-            Some(seat) => seat.gather(tiers.key(), self.need, launch).await,
+            Some(seat) => {
+                seat.gather(tiers.key(), self.need, launch).await.ok_or(Landing::StartAgain)?
+            }
             None => launch(vec![tiers.key().clone()], self.need).await,
         };
         if audience == Audience::Alone {
