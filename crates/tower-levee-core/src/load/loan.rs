@@ -40,7 +40,7 @@ impl SharedSlot {
     }
 
     pub fn can_lend(&self) -> bool {
-        self.loan.is_some() || !self.own.is_empty()
+        self.loan.as_ref().map_or_else(|| self.own.is_held(), |(_, lender)| lender.can_lend())
     }
 
     /// Gives this slot when the borrower's turn comes, or one of its own if that is free sooner.
@@ -48,6 +48,10 @@ impl SharedSlot {
         let Borrower { slots, route, has_own_limit, origin_wait } = to;
         let borrow = async {
             let turn = self.to_lend.clone().lock_owned().await;
+            if !self.can_lend() {
+                // The lender has lost its slot meanwhile, so the borrower waits like any other load.
+                return slots.take(route, SlotNeed::Wait, origin_wait).await.map(Self::new);
+            }
             let own = match has_own_limit {
                 true => slots.take(route, SlotNeed::LayerOnly, origin_wait).await,
                 false => Ok(Slot::NONE),

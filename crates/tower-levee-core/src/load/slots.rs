@@ -234,8 +234,11 @@ impl State {
 impl Slot {
     pub const NONE: Self = Self(None);
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_none()
+    /// A load loses its slot when it passes its timeout, or its route proves never to be stored.
+    pub fn is_held(&self) -> bool {
+        self.0.as_ref().is_some_and(|Place { slots, route, ticket, .. }| {
+            slots.0.lock().lanes.get(&route.id()).is_some_and(|lane| lane.running.contains(ticket))
+        })
     }
 
     /// Lets `load` go on without its slot, and cancels it once another load needs that. The keys of
