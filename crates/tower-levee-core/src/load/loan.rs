@@ -43,6 +43,15 @@ impl SharedSlot {
         self.loan.as_ref().map_or_else(|| self.own.is_held(), |(_, lender)| lender.can_lend())
     }
 
+    /// Runs `load`. On a borrowed slot, it is cancelled with the slot's holder.
+    pub async fn unless_recalled<F: Future>(self: Arc<Self>, load: F) -> Option<F::Output> {
+        let lenders = std::iter::successors(Some(&*self), |it| Some(&*it.loan.as_ref()?.1));
+        match lenders.skip(1).last() {
+            Some(holder) => holder.own.unless_needed(Box::pin(load)).await,
+            None => Some(load.await),
+        }
+    }
+
     /// Gives this slot when the borrower's turn comes, or one of its own if that is free sooner.
     pub async fn lend(self: Arc<Self>, to: Borrower<'_>) -> Result<Self, Refusal> {
         let Borrower { slots, route, has_own_limit, origin_wait } = to;

@@ -243,18 +243,21 @@ impl Slot {
 
     /// Lets `load` go on without its slot, and cancels it once another load needs that. The keys of
     /// a batch share a slot, and each calls this.
-    pub async fn until_needed<F: Future + Unpin>(&self, mut load: F) -> Option<F::Output> {
-        let Some(Place { slots, route, ticket, is_needed }) = &self.0 else {
-            return Some(load.await);
-        };
-        let cancel = is_needed.get_or_init(watch::Sender::default);
-        let mut cancelled = cancel.subscribe();
-        {
+    pub async fn until_needed<F: Future + Unpin>(&self, load: F) -> Option<F::Output> {
+        if let Some(Place { slots, route, ticket, is_needed }) = &self.0 {
             let mut state = slots.0.lock();
             if state.leave(route, *ticket) {
+                let cancel = is_needed.get_or_init(watch::Sender::default);
                 state.overdue.insert(*ticket, (route.clone(), cancel.clone()));
             }
         }
+        self.unless_needed(load).await
+    }
+
+    /// Cancels `load` if this slot's holder is past its timeout, and another load needs the slot.
+    pub async fn unless_needed<F: Future + Unpin>(&self, mut load: F) -> Option<F::Output> {
+        let Some(Place { is_needed, .. }) = &self.0 else { return Some(load.await) };
+        let mut cancelled = is_needed.get_or_init(watch::Sender::default).subscribe();
         let output = tokio::select! {
             biased;
             output = &mut load => Some(output),

@@ -86,7 +86,8 @@ impl LoadTask {
 
         let previous = tiers.servable_now(self.found.entry.as_ref(), Source::Flight);
         let running = self.call_origin(load, LoadContext { audience, previous, call });
-        let mut running = Box::pin(lifecycle.unless_abandoned(scope.clone().carry(running)));
+        let running = lifecycle.unless_abandoned(scope.clone().carry(running));
+        let mut running = Box::pin(slot.clone().unless_recalled(running).map(Option::flatten));
         let (reply, mut verdict) = loop {
             tokio::select! {
                 biased;
