@@ -28,7 +28,8 @@ pub(crate) struct Session {
     /// A key has one flight on an instance, and so at most one waiter here.
     lease_waiters: Mutex<HashMap<KeyName, oneshot::Sender<Outcome>>>,
     heartbeat_wanted: Notify,
-    /// The longest membership that any member has been seen to have.
+    /// The longest membership that any member has been seen to have. It is the default at least,
+    /// because a session that finds the register gone has seen none.
     longest_membership: Mutex<Duration>,
     config: Arc<Config>,
     /// The fleet's one clock is that of the server with the bus counter. A heartbeat finds how far
@@ -67,7 +68,7 @@ impl Session {
             remote,
             lease_waiters: Mutex::default(),
             heartbeat_wanted: Notify::new(),
-            longest_membership: Mutex::new(config.membership()),
+            longest_membership: Mutex::new(config.membership().max(Config::MEMORY_TTL_WITH_REDIS)),
             config,
             least_offset: AtomicTime::new(Time(0)),
             most_offset: AtomicTime::new(Time(0)),
