@@ -4,12 +4,16 @@ use levee_simulator::checks::Rule::{self, *};
 use levee_simulator::{simulate, simulate_many};
 
 /// The rules that need particular events to meet before they can be broken.
-const CONDITIONAL_RULES: [Rule; 19] = [
+const CONDITIONAL_RULES: [Rule; 23] = [
     LoadedTwice,
     NotRefreshed,
     RefreshOvertaken,
     NotCollapsed,
     TooOld,
+    PartTooOld,
+    PartPurged,
+    WronglyAbsent,
+    Deadlocked,
     OtherCaller,
     PurgedHere,
     PurgedInFleet,

@@ -31,22 +31,29 @@ pub struct Delivery {
 
 /// Checks every read of `history`.
 pub fn check(history: &History, timing: Timing, findings: &mut Findings) {
-    let judge = Judge::new(history, timing);
+    let mut reads: Vec<_> = history.all_reads().collect();
+    reads.sort_by_key(|read| read.ended);
+    let judge = Judge::new(history, &reads, timing);
     let mut last_served = HashMap::new();
-    for read in &history.reads {
+    for read in reads {
         match read.answer {
             Answer::Body { load, stale } => {
                 findings.violations.extend(judge.body(read, load, stale));
                 // A rule has applied if it would have forbidden the body that was served before.
                 let before = last_served.insert((read.instance, read.key), load);
+                let before = before.filter(|&before| stale || before != load);
                 if let Some(averted) = before.and_then(|before| judge.body(read, before, false)) {
                     findings.applied.add(averted.rule, 1);
                 }
             }
+            Answer::Absent => {
+                let is_explained = judge.may_be_absent(read);
+                findings.require(Rule::WronglyAbsent, is_explained, || format!("{read:?}"));
+            }
             Answer::Broken(ref evidence) => {
                 findings.require(Rule::Failed, false, || evidence.clone());
             }
-            Answer::Nothing | Answer::Overloaded | Answer::TimedOut => {}
+            Answer::Missed | Answer::Nothing | Answer::Overloaded | Answer::TimedOut => {}
         }
     }
 }
@@ -62,11 +69,10 @@ struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    fn new(history: &'a History, timing: Timing) -> Self {
+    /// `reads` are in the order in which they ended.
+    fn new(history: &'a History, reads: &[&'a Read], timing: Timing) -> Self {
         let mut judge = Self { history, timing, first_read: HashMap::new(), heard: HashMap::new() };
-        let mut reads: Vec<_> = history.reads.iter().collect();
-        reads.sort_by_key(|read| read.ended);
-        for read in reads {
+        for &read in reads {
             let Answer::Body { load: number, .. } = read.answer else { continue };
             let Some(load) = history.loads.get(&number) else { continue };
             judge.first_read.entry(number).or_insert(read);
@@ -99,22 +105,68 @@ impl<'a> Judge<'a> {
             return broken(Rule::OtherCaller, String::new());
         }
         let born = first_read.ended.min(load.ended + self.timing.preemption);
-        let life = load.ttl + if stale { load.stale_window } else { Duration::ZERO };
-        // A request may join a load for as long as its body is open, if the answer is marked.
-        let has_joined = stale
-            && load.opened.is_some()
-            && read.instance == Some(load.instance)
-            && read.began < load.ended + self.timing.preemption;
-        if !has_joined && read.began > born + life + self.clock_setback(load, read) {
-            return broken(Rule::TooOld, String::new());
+        let (rule, more) = self.outdates(read, load, born, stale)?;
+        broken(rule, more)
+    }
+
+    /// An absent key names no load and has no mark, so any load that could have said so will do.
+    fn may_be_absent(&self, read: &Read) -> bool {
+        self.history.loads.values().any(|load| {
+            (load.key, load.product) == (read.key, Product::Absent)
+                && load.began < read.ended
+                && self.outdates(read, load, load.ended + self.timing.preemption, true).is_none()
+        })
+    }
+
+    /// The rule by which what `load` gave, or any part of that, is too old for `read`.
+    fn outdates(
+        &self,
+        read: &Read,
+        load: &Load,
+        born: Duration,
+        stale: bool,
+    ) -> Option<(Rule, String)> {
+        let (history, Timing { preemption, delivery, .. }) = (self.history, self.timing);
+        let window = if stale { load.stale_window } else { Duration::ZERO };
+        let is_past = |end: Duration| read.began > end + window;
+        // A request may join a load for as long as that runs, if the answer is marked.
+        let has_joined =
+            stale && read.instance == Some(load.instance) && read.began < load.ended + preemption;
+        let is_following = has_joined && load.opened.is_some();
+        if !is_following && is_past(born + load.ttl + self.clock_setback(load, read)) {
+            return Some((Rule::TooOld, String::new()));
         }
-        self.history.purges_of(load, read.began).find_map(|purge| {
-            // The time of a soft purge goes from one instance's clock to Redis's, and on to another's.
-            let slack = self.timing.delivery.map_or(self.timing.preemption, |it| it.by_heartbeat);
-            let expired = purge.returned + slack + self.clock_setback(load, read);
-            let is_spared = purge.is_soft && stale && read.began <= expired + load.stale_window;
-            let rule = self.forbids(purge, read, stale).filter(|_| !is_spared)?;
-            broken(rule, format!("\n  after {purge:?}"))
+        let end = |part: &Load| part.ended + preemption + part.ttl + self.clock_setback(part, read);
+        let end_of_parts = history.end_of_parts(load, end);
+        if !has_joined && (end_of_parts.is_zero() || is_past(end_of_parts)) {
+            return Some((Rule::PartTooOld, format!("\n  whose parts ended at {end_of_parts:?}")));
+        }
+
+        // The time of a soft purge goes from one instance's clock to Redis's, and on to another's.
+        let slack = delivery.map_or(preemption, |it| it.by_heartbeat);
+        let purged = |key, tags, loaded, may_be_stale: bool, setback: Duration| {
+            history.purges_of(key, tags, loaded, read.began).find_map(|purge| {
+                let is_spared = purge.is_soft
+                    && (may_be_stale || stale && !is_past(purge.returned + slack + setback));
+                let rule = self.forbids(purge, read, stale).filter(|_| !is_spared)?;
+                Some((rule, format!("\n  after {purge:?}")))
+            })
+        };
+        let setback = self.clock_setback(load, read);
+        purged(load.key, &load.tags, load.began, false, setback).or_else(|| {
+            history.parts_of(load).into_iter().find_map(|part| {
+                // A read that got no data still depends on its key. A 4xx names no tags.
+                let source = history.load_of(part);
+                let tagged = source.filter(|it| it.product != Product::Rejected);
+                let tags = tagged.map_or(&[][..], |it| &it.tags);
+                let loaded = source.map_or(part.began, |it| it.began);
+                let setback = source.map_or(setback, |it| self.clock_setback(it, read));
+                let (rule, more) = purged(part.key, tags, loaded, has_joined, setback)?;
+                Some((
+                    Rule::PartPurged,
+                    format!("\n  {rule:?} for {part:?}\n  of {source:?}{more}"),
+                ))
+            })
         })
     }
 

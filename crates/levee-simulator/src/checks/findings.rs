@@ -14,6 +14,8 @@ pub enum Rule {
     RefreshOvertaken,
     /// P3: served past its TTL without the stale mark, or past its stale window.
     TooOld,
+    /// P3: made of a part that is past its TTL, and served without the mark or past its stale window.
+    PartTooOld,
     /// P4: the body is not one that the origin recently gave for this key.
     WrongBody,
     /// P4: the body was made for another caller, or for one other request alone.
@@ -32,6 +34,12 @@ pub enum Rule {
     PurgedBeforeHeartbeat,
     /// P5: served as fresh more than the memory TTL after its purge.
     PurgedLongAgo,
+    /// P5: made of a part that one of the rules above would have kept from the same read.
+    PartPurged,
+    /// P3 and P5: a key was left out of a batch, and no load of it that may be served says so.
+    WronglyAbsent,
+    /// P6: a load waited for its parts while no load in the fleet did any work.
+    Deadlocked,
     /// P6: a request failed or never ended, and the origin was not the cause.
     Failed,
     /// P6: a request was refused an origin slot although its instance held a live copy.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 /// On real Redis no request takes this long and no entry lives this long.
@@ -42,7 +43,7 @@ impl Caller {
     }
 }
 
-/// One call to the origin. Its number is the body, so every answer names the load that made it.
+/// One key in one call to the origin. Its number is the body, so every answer names the load that made it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Load {
     /// The instance that ran it.
@@ -69,6 +70,16 @@ pub struct Load {
     pub stale_window: Duration,
     /// What came of it.
     pub product: Product,
+    /// Whether it ran in its caller's task.
+    pub is_inline: bool,
+    /// If its call was for several keys, the number of the first one's load.
+    pub batch: Option<u64>,
+    /// The load that made its request.
+    pub outer: Option<u64>,
+    /// The reads that its call made through the cache.
+    pub parts: Vec<Read>,
+    /// When it did nothing but wait for those.
+    pub waited: Option<Range<Duration>>,
 }
 
 /// What came of a load.
@@ -83,6 +94,8 @@ pub enum Product {
     Rejected,
     /// A part of a body that may be stored, or its head alone.
     Part,
+    /// Word that a key of a batch does not exist. That is remembered for its TTL, which may be zero.
+    Absent,
     /// An error, or a body that broke off.
     Failure,
     /// Nothing, because it was dropped.
@@ -111,7 +124,7 @@ pub struct Purge {
     pub is_soft: bool,
 }
 
-/// One request for a key, whose caller waited for the answer.
+/// One request for a key, whose caller waited for the answer. Those of a batch begin at one time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Read {
     /// `None` is the observer, whose every fresh answer comes from a read of Redis of its own.
@@ -142,6 +155,10 @@ pub enum Answer {
         /// Whether it was marked stale.
         stale: bool,
     },
+    /// A batch left the key out.
+    Absent,
+    /// A read that never loads found no entry.
+    Missed,
     /// The origin's own failure, or a miss of the observer.
     Nothing,
     /// The cache found no origin slot in time.
@@ -207,7 +224,7 @@ pub struct History {
     purges: BTreeMap<Target, Vec<Purge>>,
     /// The instance and target of each purge that is not acknowledged.
     queued: Vec<(usize, Target)>,
-    /// The reads, as they ended.
+    /// The reads of callers outside any load, as they ended.
     pub reads: Vec<Read>,
     /// The rollbacks, as they began.
     pub rollbacks: Vec<Rollback>,
@@ -248,12 +265,18 @@ impl History {
         self.rollbacks.push(rollback);
     }
 
-    /// The purges that name `load`, began after it, and had returned by `time`.
-    pub(super) fn purges_of(&self, load: &Load, time: Duration) -> impl Iterator<Item = &Purge> {
-        let tags = load.tags.iter().copied().map(Target::Tag);
-        let targets = tags.chain([Target::Key(load.key), Target::Namespace]);
+    /// The purges that name `key` or `tags`, began after `loaded`, and had returned by `time`.
+    pub(super) fn purges_of(
+        &self,
+        key: u32,
+        tags: &[u32],
+        loaded: Duration,
+        time: Duration,
+    ) -> impl Iterator<Item = &Purge> {
+        let tags = tags.iter().copied().map(Target::Tag);
+        let targets = tags.chain([Target::Key(key), Target::Namespace]);
         targets.filter_map(|target| self.purges.get(&target)).flat_map(move |list| {
-            let later = &list[list.partition_point(|purge| purge.began <= load.began)..];
+            let later = &list[list.partition_point(|purge| purge.began <= loaded)..];
             let begun = later.iter().take_while(move |purge| purge.began < time);
             begun.filter(move |purge| purge.returned < time)
         })

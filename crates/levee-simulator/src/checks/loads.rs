@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::ptr;
 use std::time::Duration;
 
 use super::findings::{Findings, Rule};
@@ -21,6 +22,9 @@ const REFRESH_WAIT: Duration = ms(1000);
 
 /// How long requests that cannot follow an open body wait for its end.
 const OPEN_BODY_WAIT: Duration = ms(5000);
+
+/// Twice as long as a read inside a batch waits for another's load, or any read for an open body.
+const LONGEST_STANDSTILL: Duration = ms(10_000);
 
 /// Events within one millisecond happen at one instant, as far as the engine's timers can tell.
 const INSTANT: Duration = ms(1);
@@ -55,12 +59,16 @@ pub fn check(history: &History, fleet: Fleet, findings: &mut Findings) {
             judge.check_loaded_once(load, loads.get(index + 1).copied(), findings);
         }
     }
+    for call in history.calls() {
+        judge.check_not_deadlocked(call, findings);
+        judge.check_failures(&call.parts, findings);
+    }
     for read in history.reads.iter().filter(|read| read.instance.is_some()) {
-        match read.answer {
-            Answer::Body { load, .. } => judge.check_refreshed(read, load, findings),
-            _ => findings.require(Rule::Failed, judge.may_fail(read), || format!("{read:?}")),
+        if let Answer::Body { load, .. } = read.answer {
+            judge.check_refreshed(read, load, findings);
         }
     }
+    judge.check_failures(&history.reads, findings);
     judge.check_copies_stand_in(findings);
 }
 
@@ -71,14 +79,24 @@ struct Judge<'a> {
     by_entry: BTreeMap<(u32, Caller), Vec<&'a Load>>,
     /// The calls to the origin of each instance, as they began, without the bypasses.
     by_instance: BTreeMap<usize, Vec<&'a Load>>,
+    /// For each instance, the route of each thing that may have held a slot, and for how long.
+    slot_holders: BTreeMap<usize, Vec<(u32, Range<Duration>)>>,
     /// For an instance and a route, the time in which the route counted as never stored.
     never_stored: BTreeMap<(usize, u32), Range<Duration>>,
 }
 
 impl<'a> Judge<'a> {
     fn new(history: &'a History, fleet: Fleet) -> Self {
-        let (by_entry, by_instance, never_stored) = Default::default();
-        let mut judge = Self { history, fleet, by_entry, by_instance, never_stored };
+        let (by_entry, by_instance, slot_holders, never_stored) = Default::default();
+        let mut judge = Self { history, fleet, by_entry, by_instance, slot_holders, never_stored };
+        for call in history.calls().filter(|it| it.product != Product::Set && !it.caller.bypasses())
+        {
+            // A nested load takes its slot before it knows whether another instance has the lease.
+            let parts = call.parts.iter().map(|part| (part.key, part.began..part.ended));
+            let holders = parts.chain([(call.key, call.began..call.ended)]);
+            let holders = holders.map(|(key, time)| (route_of(key, fleet.routes), time));
+            judge.slot_holders.entry(call.instance).or_default().extend(holders);
+        }
         for load in history.loads.values().filter(|load| load.product != Product::Set) {
             if !load.caller.bypasses() {
                 judge.by_instance.entry(load.instance).or_default().push(load);
@@ -115,8 +133,10 @@ impl<'a> Judge<'a> {
         let from = *private.get(2)?;
 
         let is_entry = |load: &Load| load.product == Product::Cacheable && !load.caller.bypasses();
-        let loaded = loads.filter(|load| is_entry(load) && !is_overdue(load, load.ended));
-        let reads = self.history.reads.iter();
+        let loaded = loads.filter(|load| {
+            is_entry(load) && !is_overdue(load, load.ended) && !self.may_have_stale_part(load)
+        });
+        let reads = self.history.all_reads();
         let read_from_redis = reads.filter(|read| {
             let Answer::Body { load, .. } = read.answer else { return false };
             let load = self.history.loads.get(&load);
@@ -130,7 +150,7 @@ impl<'a> Judge<'a> {
     }
 
     /// P6: an instance stays within its limit. Only a load whose route has counted as never stored
-    /// while it ran is left out.
+    /// while it ran is left out. A batch is one call, and a load lends its slot to one inside it.
     fn check_origin_limit(&self, load: &Load, findings: &mut Findings) {
         let is_counted = |other: &Load| {
             let free = self.never_stored.get(&(other.instance, self.route(other.key)));
@@ -138,14 +158,32 @@ impl<'a> Judge<'a> {
             !free.is_some_and(|free| free.start < load.began && admitted() < free.end)
         };
         if !load.caller.bypasses() && is_counted(load) {
-            let running = self
-                .loads_on(load.instance)
-                .filter(|other| is_running(other, load.began) && is_counted(other));
-            let is_within = running.clone().count() <= self.fleet.max_loads;
-            findings.require(Rule::OriginLimit, is_within, || {
-                format!("at once {:#?}", running.collect::<Vec<_>>())
-            });
+            let mut calls: Vec<_> =
+                self.loads_on(load.instance).filter(|it| is_running(it, load.began)).collect();
+            calls.retain(|call| !is_being_called_off(call, load.began));
+            calls.dedup_by(|one, other| one.batch.is_some() && one.batch == other.batch);
+            let lenders: Vec<_> = calls.iter().flat_map(|it| self.history.around(it)).collect();
+            calls.retain(|&call| is_counted(call) && !lenders.iter().any(|&it| ptr::eq(it, call)));
+            let is_within = calls.len() <= self.fleet.max_loads;
+            findings.require(Rule::OriginLimit, is_within, || format!("at once {calls:#?}"));
         }
+    }
+
+    /// P6: loads do not wait for each other in a circle, which their timeouts would hide.
+    fn check_not_deadlocked(&self, load: &Load, findings: &mut Findings) {
+        let Some(waited) = &load.waited else { return };
+        let (mut from, until) = (waited.start, waited.end.min(load.ended));
+        let mut is_stuck = false;
+        if from + LONGEST_STANDSTILL < until {
+            let mut work: Vec<_> = self.history.calls().flat_map(times_at_work).collect();
+            work.sort_by_key(|work| work.start);
+            for work in work.into_iter().chain(Some(until..until)) {
+                is_stuck |=
+                    self.history.calm_from(from) + LONGEST_STANDSTILL < work.start.min(until);
+                from = from.max(work.end);
+            }
+        }
+        findings.require(Rule::Deadlocked, !is_stuck, || format!("{load:?}"));
     }
 
     /// Whether an earlier load of its key has left the requests to load for themselves. The cache
@@ -162,7 +200,9 @@ impl<'a> Judge<'a> {
             };
             self.is_soon_after(load, from, earlier.ended + remembered)
         };
-        load.caller.bypasses() || self.loads_of(load.key, load.caller).any(lets_it)
+        // Two batches can each need a key that the other is loading, so reads in them do not wait.
+        let is_in_batch = self.history.around(load).any(|outer| outer.batch.is_some());
+        load.caller.bypasses() || is_in_batch || self.loads_of(load.key, load.caller).any(lets_it)
     }
 
     /// When others stopped waiting for the rest of `load`: an open body, or the whole after a part.
@@ -197,7 +237,8 @@ impl<'a> Judge<'a> {
                     _ if is_overdue(earlier, earlier.ended) => {
                         earlier.began + LOAD_TIMEOUT - INSTANT
                     }
-                    Product::Failure => earlier.ended,
+                    Product::Failure | Product::Absent => earlier.ended,
+                    _ if self.may_have_stale_part(earlier) => earlier.ended,
                     _ if self.has_outlasted_its_ttl(earlier) => earlier.ended,
                     _ => return false,
                 };
@@ -209,6 +250,34 @@ impl<'a> Judge<'a> {
     fn has_outlasted_its_ttl(&self, load: &Load) -> bool {
         let stored = load.ended + self.time_to_queue();
         load.opened.is_some_and(|opened| opened + load.ttl.mul_f64(0.9) < stored)
+    }
+
+    /// When the first part of `load` ends at the earliest. A purge can end one at any time. An
+    /// absent key does not say how old it is, and nor do the hits of a batch that has failed.
+    fn earliest_end_of_parts(&self, load: &Load) -> Duration {
+        let is_unknown = |part: &&Read| {
+            part.key < self.fleet.first_spared_key
+                || !matches!(part.answer, Answer::Body { .. } | Answer::Missed)
+        };
+        if self.history.parts_of(load).iter().any(is_unknown) {
+            return Duration::ZERO;
+        }
+        let end = |part: &Load| {
+            (dated(part) + part.ttl.mul_f64(0.9))
+                .saturating_sub(2 * self.fleet.round_trip + INSTANT)
+        };
+        self.history.end_of_parts(load, end)
+    }
+
+    /// Whether a part may have ended before the fleet could read what `load` made of it.
+    fn may_have_stale_part(&self, load: &Load) -> bool {
+        !load.parts.is_empty()
+            && self.earliest_end_of_parts(load) < load.ended + self.time_to_queue()
+    }
+
+    /// Jitter takes up to a tenth off, and no entry outlives its parts.
+    fn shortest_life(&self, load: &Load) -> Duration {
+        load.ttl.mul_f64(0.9).min(self.earliest_end_of_parts(load).saturating_sub(dated(load)))
     }
 
     /// P1: an instance loads a key once at a time.
@@ -228,9 +297,8 @@ impl<'a> Judge<'a> {
 
     /// P1 and P2: `load` serves the whole fleet for the first half of its life at least.
     fn check_loaded_once(&self, load: &Load, next: Option<&Load>, findings: &mut Findings) {
-        // Jitter takes up to a tenth off, and each of two instances knows the fleet's clock only
-        // to within a round trip.
-        let half_life = (load.ttl.mul_f64(0.9) / 2).saturating_sub(2 * self.fleet.round_trip);
+        // Each of two instances knows the fleet's clock only to within a round trip.
+        let half_life = (self.shortest_life(load) / 2).saturating_sub(2 * self.fleet.round_trip);
         let due = load.ended.max(dated(load) + half_life.saturating_sub(INSTANT));
         // A slow load that began earlier can fail or prove the key uncacheable in between.
         let too_early = next.filter(|next| next.began < due && !self.may_lack_lease(next));
@@ -245,9 +313,11 @@ impl<'a> Judge<'a> {
     /// other loads have the slots, it waits for one.
     fn check_refreshed(&self, read: &Read, number: u64, findings: &mut Findings) {
         let Some(load) = self.history.loads.get(&number) else { return };
-        let last_moments = (3 * (dated(load) - load.began)).clamp(load.ttl / 10, load.ttl / 2);
+        let end_of_parts = self.history.end_of_parts(load, |part| part.ended + part.ttl);
+        let life = load.ttl.min(end_of_parts.saturating_sub(dated(load)));
+        let last_moments = (3 * (dated(load) - load.began)).clamp(life / 10, life / 2);
         // A HEAD may have a handler of its own, which gives no body to refresh the entry with.
-        if read.is_head || read.began <= load.ended + load.ttl - last_moments + 4 * INSTANT {
+        if read.is_head || read.began <= load.ended + life - last_moments + 4 * INSTANT {
             return;
         }
         let mut deadline = read.ended + self.time_to_queue();
@@ -292,6 +362,7 @@ impl<'a> Judge<'a> {
         if has_waited_for_slot {
             let ahead = self.loads_on(load.instance).find(|other| {
                 other.has_caller
+                    && other.outer.is_none()
                     && self.route(other.key) == self.route(load.key)
                     && (queued..load.began - INSTANT).contains(&other.began)
             });
@@ -307,7 +378,11 @@ impl<'a> Judge<'a> {
         let history = self.history;
         let kept_until = history.first_memory_loss.unwrap_or(NEVER);
         let mut held = BTreeMap::new();
-        for read in history.reads.iter().take_while(|read| read.ended < kept_until) {
+        // A batch is refused as a whole, for any key that it lacks.
+        let batches = history.reads.chunk_by(is_same_batch);
+        let reads =
+            batches.filter(|it| it.len() == 1 || it[0].answer != Answer::Overloaded).flatten();
+        for read in reads.take_while(|read| read.ended < kept_until) {
             let copy = (read.instance, read.key, read.caller);
             if let Some(&(since, until)) = held.get(&copy)
                 && since < read.began
@@ -319,16 +394,16 @@ impl<'a> Judge<'a> {
             let is_kept = read.instance.is_some()
                 && read.key >= self.fleet.first_spared_key
                 && !read.caller.bypasses()
-                && self
-                    .loads_of(read.key, read.caller)
-                    .all(|it| !matches!(it.product, Product::Private | Product::Rejected));
+                && self.loads_of(read.key, read.caller).all(|it| {
+                    !matches!(it.product, Product::Private | Product::Rejected | Product::Absent)
+                });
             if let (true, Answer::Body { load, stale: false }) = (is_kept, &read.answer)
                 && let Some(load) = history.loads.get(load)
                 && matches!(load.product, Product::Cacheable)
                 && !is_overdue(load, load.ended)
                 && !self.may_have_lost_lease(load)
             {
-                let life = load.ttl.mul_f64(0.9).saturating_sub(LONGEST_PAUSE / 2);
+                let life = self.shortest_life(load).saturating_sub(LONGEST_PAUSE / 2);
                 // Another instance that replaces the entry early has every copy dropped.
                 let replaced = self
                     .loads_of(read.key, read.caller)
@@ -357,6 +432,7 @@ impl<'a> Judge<'a> {
             && load.product == Product::Cacheable
             && !is_overdue(load, load.ended)
             && self.outlasts_its_waiters(load).is_none()
+            && !self.may_have_stale_part(load)
             && !self.may_lack_lease(load);
         // Requests that waited for an earlier load carry its troubles with them.
         let loads = self.loads_of(load.key, load.caller);
@@ -372,13 +448,14 @@ impl<'a> Judge<'a> {
     /// Whether `instance` had no slot for the route of `key` at some time in this stretch. A route
     /// that holds some may take another only if it holds fewer than seven for each that it leaves.
     fn is_saturated(&self, instance: usize, key: u32, from: Duration, until: Duration) -> bool {
-        let loads = self.loads_on(instance);
-        let loads: Vec<_> =
-            loads.filter(|it| it.began < until + INSTANT && it.ended + INSTANT > from).collect();
-        loads.iter().any(|load| {
+        let holders = self.slot_holders.get(&instance).into_iter().flatten();
+        let holders: Vec<_> = holders
+            .filter(|(_, it)| it.start < until + INSTANT && it.end + INSTANT > from)
+            .collect();
+        holders.iter().any(|(_, time)| {
             let beside =
-                loads.iter().filter(|it| (it.began..it.ended + INSTANT).contains(&load.began));
-            let held = beside.clone().filter(|it| self.route(it.key) == self.route(key)).count();
+                holders.iter().filter(|(_, it)| (it.start..it.end + INSTANT).contains(&time.start));
+            let held = beside.clone().filter(|(route, _)| *route == self.route(key)).count();
             let left = self.fleet.max_loads.checked_sub(beside.count() + 1);
             left.is_none_or(|left| held > 0 && held >= 7 * left)
         })
@@ -396,7 +473,16 @@ impl<'a> Judge<'a> {
         })
     }
 
-    /// P6: only the origin makes a request fail, by failing or by being slow.
+    /// P6: only the origin makes a request fail, by failing or by being slow. One key fails its batch.
+    fn check_failures(&self, reads: &[Read], findings: &mut Findings) {
+        for batch in reads.chunk_by(is_same_batch) {
+            if matches!(batch[0].answer, Answer::Nothing | Answer::Overloaded | Answer::TimedOut) {
+                let may_fail = batch.iter().any(|read| self.may_fail(read));
+                findings.require(Rule::Failed, may_fail, || format!("{batch:?}"));
+            }
+        }
+    }
+
     fn may_fail(&self, read: &Read) -> bool {
         let mut loads = self.loads_of(read.key, read.caller);
         match read.answer {
@@ -416,13 +502,29 @@ impl<'a> Judge<'a> {
                 loads.map(overlap).sum::<Duration>() > LOAD_TIMEOUT / 2
             }
             // The rules about answers judge these.
-            Answer::Body { .. } | Answer::Broken(_) => true,
+            Answer::Body { .. } | Answer::Absent | Answer::Missed | Answer::Broken(_) => true,
         }
     }
 }
 
+fn is_same_batch(one: &Read, other: &Read) -> bool {
+    (one.instance, one.began) == (other.instance, other.began)
+}
+
+/// Before and after it waits for its parts.
+fn times_at_work(load: &Load) -> [Range<Duration>; 2] {
+    let waited = load.waited.clone().unwrap_or(load.ended..load.ended);
+    [load.began..waited.start, waited.end.min(load.ended)..load.ended]
+}
+
 fn is_running(load: &Load, time: Duration) -> bool {
     (load.began..load.ended).contains(&time)
+}
+
+/// The engine cannot drop an inline load, and does not wait for the caller's task to do so.
+fn is_being_called_off(load: &Load, time: Duration) -> bool {
+    let is_ending = load.product == Product::Cancelled && load.ended < time + INSTANT;
+    load.is_inline && is_overdue(load, time) && is_ending
 }
 
 fn is_overdue(load: &Load, time: Duration) -> bool {

@@ -7,6 +7,7 @@ pub mod answers;
 mod findings;
 mod history;
 pub mod loads;
+mod parts;
 #[cfg(test)]
 mod story;
 

@@ -32,6 +32,12 @@ impl Story {
         self
     }
 
+    /// Load `outer` has made the last read.
+    pub fn inside(mut self, outer: u64) -> Self {
+        let part = self.0.reads.pop().unwrap();
+        self.change(outer, |load| load.parts.push(part))
+    }
+
     /// On instance 1, for 5 ms.
     pub fn purge(mut self, target: Target, at: u64, is_ok: bool) -> Self {
         let (began, returned) = (ms(at), ms(at + 5));

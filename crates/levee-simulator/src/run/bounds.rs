@@ -1,5 +1,6 @@
 //! P7: tasks, queues, memory and Redis's keys stay bounded, and are gone after the end.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -32,7 +33,7 @@ pub(super) fn check_busy(fleet: &Fleet) {
         let left_behind = 2 * recent_loads(run, instance.id()) + unshared_reads(run, instance.id());
         let most = IDLE_TASKS
             + TASKS_PER_ENTRY * plan.entries()
-            + instance.callers().tasks()
+            + instance.callers().tasks().max(instance.reads_in_hand())
             + left_behind;
         at_most(run, "tasks", instance.engine().tasks(), most);
         // A tag can be in the batch that is being sent, and in the next one. An entry that is
@@ -40,9 +41,11 @@ pub(super) fn check_busy(fleet: &Fleet) {
         let queued = instance.cache().health().queued_invalidations;
         at_most(run, "queued invalidations", queued, 2 * (plan.all_tags() + plan.entries()));
     }
-    // Each entry has a lease, each named tag has a set, and each shard has a seal.
-    let most_keys =
-        2 * plan.entries() + plan.all_tags() + plan.tags as usize + plan.shards + BUS_KEYS;
+    // Each entry has a lease, each named tag has a set, and each shard has a seal. The key of a part
+    // is a named tag of what is made of it.
+    let parts: BTreeSet<_> = plan.parts.values().flatten().collect();
+    let sets = plan.tags as usize + parts.len();
+    let most_keys = 2 * plan.entries() + plan.all_tags() + sets + plan.shards + BUS_KEYS;
     at_most(run, "keys in Redis", fleet.model().keys(), most_keys);
 }
 

@@ -22,6 +22,8 @@ pub(super) enum Fault {
     Stall,
     LoseMessages,
     LoseAnnouncements,
+    /// It loses that of a purge of a key which it holds, and only its heartbeat can tell it.
+    MissPurge,
     GarbleAnnouncements,
     Cut,
     Partition,
@@ -47,11 +49,12 @@ pub(super) enum Fault {
 
 impl Fault {
     /// Each fault, with the name under which it is counted.
-    const ALL: [(Self, &str); 19] = [
+    const ALL: [(Self, &str); 20] = [
         (Self::Delay, "fault: a slow link"),
         (Self::Stall, "fault: a stalled link"),
         (Self::LoseMessages, "fault: lost messages"),
         (Self::LoseAnnouncements, "fault: lost announcements"),
+        (Self::MissPurge, "fault: the announcement of one purge lost"),
         (Self::GarbleAnnouncements, "fault: garbled announcements"),
         (Self::Cut, "fault: a cut connection"),
         (Self::Partition, "fault: a partition"),
@@ -127,6 +130,7 @@ impl Incident {
             Fault::GarbleAnnouncements => {
                 self.disturb_one(Disturbance::GarbleAnnouncements(share), Harm::Announcements);
             }
+            Fault::MissPurge => self.miss_purge().await,
             Fault::Cut => self.cut_off(Duration::ZERO),
             Fault::Partition => self.cut_off(length),
             Fault::PartitionWhileBusy => self.partition_while_busy().await,
@@ -195,6 +199,21 @@ impl Incident {
         traffic::read_every_key(&self.fleet, &victim);
     }
 
+    async fn miss_purge(&mut self) {
+        const LENGTH: Duration = ms(2000);
+        let (fleet, run) = (&self.fleet, self.fleet.run());
+        // It comes after the traffic, whose reads and stores would bring the news sooner.
+        sleep(ms(run.plan.length.saturating_sub(run.now()).as_millis() as u64) + HEARTBEAT).await;
+        let Some(victim) = self.victim(Harm::Announcements, LENGTH) else { return };
+        let key = self.random.pick(run.plan.purged_keys());
+        victim.link().disturb(Disturbance::LoseAnnouncements(100), LENGTH);
+        traffic::start(fleet, victim.clone(), Operation::Read, key);
+        sleep(run.plan.origin.load_time + ms(200)).await;
+        drop(self.operate_elsewhere(&victim, Operation::PurgeWithoutWaiting, key));
+        sleep(2 * HEARTBEAT + ms(100)).await;
+        traffic::start(fleet, victim, Operation::Read, key);
+    }
+
     async fn freeze(&self) {
         let Some(victim) = self.victim(Harm::Connection, self.length) else { return };
         let processes = [victim.engine(), victim.callers()];
@@ -231,11 +250,20 @@ impl Incident {
     /// Has another instance than `bystander` purge `key`. The receiver gets that instance once the
     /// purge has returned.
     fn purge_elsewhere(&self, bystander: &Instance, key: u32) -> oneshot::Receiver<Arc<Instance>> {
+        self.operate_elsewhere(bystander, Operation::PurgeKey, key)
+    }
+
+    fn operate_elsewhere(
+        &self,
+        bystander: &Instance,
+        operation: Operation,
+        key: u32,
+    ) -> oneshot::Receiver<Arc<Instance>> {
         let ((done, purged), run) = (oneshot::channel(), self.fleet.run().clone());
         if let Some(other) = self.fleet.instances().into_iter().find(|it| it.id() != bystander.id())
         {
             other.callers().clone().spawn(async move {
-                traffic::operate(&run, &other, Operation::PurgeKey, key).await;
+                traffic::operate(&run, &other, operation, key).await;
                 let _ = done.send(other);
             });
         }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tower_levee::{Cache, CacheBuilder};
 
-use super::instance::Instance;
+use super::instance::{Instance, OBSERVER_ID};
 use super::record::Run;
 use crate::checks::{Harm, NEVER, Rule};
 use crate::model::{Disturbance, Model};
@@ -17,9 +17,6 @@ use crate::scheduler::{Process, Scheduler};
 
 /// Longer than the load timeouts that one request can wait out, one after another.
 const PATIENCE: Duration = Duration::from_secs(600);
-
-/// What the logs call the observer. No run starts this many instances.
-const OBSERVER_ID: usize = 999;
 
 pub(super) struct Fleet {
     run: Arc<Run>,

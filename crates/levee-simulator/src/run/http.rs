@@ -117,8 +117,11 @@ async fn load(
     let form = if form == Form::Head || plan.serves_ranges { form } else { Form::Get };
     let (part, length) = (form.part(body.len()), body.len());
     let is_whole = part.len() == length;
-    // The cache frees the slot of a response that it cannot store at the head, so no such body is slow.
-    let is_chunked = is_whole && product != Product::Private && chance(plan.chunked_share);
+    // The cache frees the slot of a response that it cannot store at the head, and that of a body
+    // which is still open at the load timeout. So no such body is slow.
+    let may_be_slow =
+        product != Product::Private && !running.times_out_within(plan.body_time + ms(5));
+    let is_chunked = is_whole && may_be_slow && chance(plan.chunked_share);
     match product {
         Product::Failure if !is_chunked || chance(50) => {
             running.product = product;

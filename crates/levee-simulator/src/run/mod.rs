@@ -8,8 +8,10 @@ mod instance;
 mod origin;
 mod panics;
 mod plan;
+mod reads;
 mod record;
 mod rollback;
+mod terms;
 mod traffic;
 
 use std::sync::Arc;

@@ -1,5 +1,6 @@
 //! The origin. Its data changes all the time, so no two loads are alike.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +9,11 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use tower_levee::CachePolicy;
 
-use super::plan::SPARED_KEYS;
+use super::instance::Instance;
+use super::plan::LOAD_TIMEOUT;
+use super::reads::Reader;
 use super::record::Run;
+use super::terms::Terms;
 use crate::checks::{Answer, Caller, Load, NEVER, Product};
 use crate::random::ms;
 
@@ -19,8 +23,10 @@ const LARGE_BODY: usize = 9 << 10;
 /// The origin as one request reaches it.
 #[derive(Clone)]
 pub(super) struct Origin {
-    run: Arc<Run>,
-    instance: usize,
+    instance: Arc<Instance>,
+    /// The load that has made the request.
+    outer: Option<u64>,
+    is_inline: bool,
     request: Arc<Mutex<Request>>,
 }
 
@@ -59,107 +65,142 @@ pub(super) struct Running {
 }
 
 impl Origin {
-    pub fn new(run: Arc<Run>, instance: usize) -> Self {
-        Self { run, instance, request: Arc::new(Mutex::new(Request::Waiting)) }
+    pub fn new(instance: Arc<Instance>, outer: Option<u64>) -> Self {
+        Self { instance, outer, is_inline: false, request: Arc::new(Mutex::new(Request::Waiting)) }
     }
 
-    pub fn run(&self) -> &Run {
-        &self.run
+    /// The same for a request whose state does not show why the cache calls the origin.
+    pub fn for_any_reason(&self) -> Self {
+        Self { request: Arc::new(Mutex::new(Request::Over)), ..self.clone() }
+    }
+
+    /// The same for a loader that runs in its caller's task. That caller waits for a refresh too.
+    pub fn inline(&self) -> Self {
+        Self { is_inline: true, ..self.for_any_reason() }
+    }
+
+    pub fn run(&self) -> &Arc<Run> {
+        self.instance.run()
     }
 
     pub fn waiting(&self) -> Waiting {
         Waiting(self.clone())
     }
 
-    /// Takes as long as a load takes before its body. Gives what should come of it.
+    /// Takes as long as a response takes before its body. Gives what should come of it.
     pub async fn work(&self, key: u32, caller: Caller) -> (Running, Value, Product) {
-        let (running, value) = self.begin(key, caller, Product::Cancelled);
-        let (load_time, product) = self.draw_course();
-        if !load_time.is_zero() {
-            sleep(load_time).await;
-        }
-        (running, value, product)
+        let terms = Terms::draw(self.run(), key);
+        let (running, value) = self.begin(key, caller, &terms, Product::Cancelled);
+        let has_failed = self.call(&[&running]).await.is_err();
+        let product = if has_failed { Product::Failure } else { product_of(&terms) };
+        (running, Value { policy: terms.policy_if_public(), ..value }, product)
     }
 
     /// Loads a typed value.
-    pub async fn load(self, key: u32, caller: Caller) -> Result<Value, OriginFailed> {
-        let (mut running, value, product) = self.work(key, caller).await;
-        running.product = product;
-        match product {
-            Product::Failure => Err(OriginFailed),
-            Product::Private => Ok(Value { policy: value.policy.no_store(), ..value }),
-            _ => Ok(value),
+    pub async fn load(self, key: u32, terms: Terms) -> Result<Value, OriginFailed> {
+        let (mut running, value) = self.begin(key, Caller::Anonymous, &terms, Product::Cancelled);
+        let ended = self.call(&[&running]).await;
+        running.product = if ended.is_ok() { product_of(&terms) } else { Product::Failure };
+        ended.map(|()| value)
+    }
+
+    /// Loads typed values in one call, and leaves some out.
+    pub async fn load_many(self, keys: Vec<u32>) -> Result<Vec<(u32, Value)>, OriginFailed> {
+        let run = self.run();
+        let (mut loads, mut values) = (Vec::new(), Vec::new());
+        for key in keys {
+            let is_absent = run.random().chance(run.plan.origin.absent_share);
+            run.count("origin: absent keys", is_absent.into());
+            let terms = if is_absent { Terms::of_absence(run, key) } else { Terms::draw(run, key) };
+            let (running, value) = self.begin(key, Caller::Anonymous, &terms, Product::Cancelled);
+            loads.push((running, if is_absent { Product::Absent } else { product_of(&terms) }));
+            values.extend((!is_absent).then_some((key, value)));
         }
+        let ended = self.call(&Vec::from_iter(loads.iter().map(|(running, _)| running))).await;
+        for (running, product) in &mut loads {
+            running.product = if ended.is_ok() { *product } else { Product::Failure };
+        }
+        ended.map(|()| values)
     }
 
     /// A value to give to `set`. Keep the first half until that returns.
     pub fn value_to_set(&self, key: u32) -> (Running, Value) {
-        self.begin(key, Caller::Anonymous, Product::Set)
+        let mut terms = Terms::draw(self.run(), key);
+        terms.is_private = false;
+        self.begin(key, Caller::Anonymous, &terms, Product::Set)
     }
 
-    fn draw_course(&self) -> (Duration, Product) {
-        let (plan, mut random) = (&self.run.plan.origin, self.run.random());
-        let load_time = if random.chance(plan.hung_share) {
-            ms(30_500) + random.up_to(ms(5000))
-        } else if self.run.is_origin_slow() || random.chance(plan.slow_share) {
+    /// One call of the origin for these `loads`. It works, and reads their parts on the way. It does
+    /// without a part that it cannot get.
+    async fn call(&self, loads: &[&Running]) -> Result<(), OriginFailed> {
+        let (run, mut load_time) = (self.run(), self.draw_load_time());
+        let numbers: Vec<_> = loads.iter().map(|running| running.number).collect();
+        let mut parts = BTreeSet::new();
+        for running in loads {
+            running.update(|load| {
+                load.batch = (numbers.len() > 1).then_some(numbers[0]);
+                // What a bypass reads is not inside any load, as far as the cache knows.
+                let its_parts = run.plan.parts.get(&load.key).filter(|_| !load.caller.bypasses());
+                parts.extend(its_parts.into_iter().flatten());
+            });
+        }
+        if !parts.is_empty() {
+            run.count("batches that read", (numbers.len() > 1).into());
+            run.count("nested loads that read", self.outer.is_some().into());
+            let before = run.random().up_to(load_time);
+            load_time -= before;
+            work_for(before).await;
+            let began = run.now();
+            let note_wait = |until| {
+                loads.iter().for_each(|it| it.update(|load| load.waited = Some(began..until)));
+            };
+            note_wait(NEVER);
+            Reader::inside(&self.instance, numbers).read_parts(Vec::from_iter(parts)).await;
+            note_wait(run.now());
+        }
+        work_for(load_time).await;
+        let has_failed = run.random().chance(run.plan.origin.failure_share);
+        if has_failed { Err(OriginFailed) } else { Ok(()) }
+    }
+
+    fn draw_load_time(&self) -> Duration {
+        let run = self.run();
+        let (plan, mut random) = (&run.plan.origin, run.random());
+        if random.chance(plan.hung_share) {
+            LOAD_TIMEOUT + ms(500) + random.up_to(ms(5000))
+        } else if run.is_origin_slow() || random.chance(plan.slow_share) {
             random.up_to(ms(4000))
         } else {
             random.up_to(plan.load_time)
-        };
-        let product = if random.chance(plan.failure_share) {
-            Product::Failure
-        } else if random.chance(plan.private_share) {
-            Product::Private
-        } else {
-            Product::Cacheable
-        };
-        (load_time, product)
+        }
     }
 
-    fn begin(&self, key: u32, caller: Caller, product: Product) -> (Running, Value) {
-        let (run, plan) = (&self.run, &self.run.plan.origin);
-        let mut random = run.random();
-        let is_spared = key >= SPARED_KEYS;
-        let ttl = if is_spared { plan.spared_ttl } else { random.pick(&plan.ttls) };
-        let tags = if is_spared || random.chance(plan.untagged_share) {
-            Vec::new()
-        } else {
-            // The cache cannot know the second tag until the load has ended.
-            vec![key % run.plan.tags, random.below(run.plan.tags as usize) as u32]
-        };
-        let mut policy = CachePolicy::new().ttl(ttl).tags(tags.iter().map(u32::to_string));
-        let mut stale_window = Duration::ZERO;
-        if random.chance(plan.stale_window_share) {
-            let grant =
-                random.pick(&[CachePolicy::stale_while_revalidate, CachePolicy::stale_if_error]);
-            (policy, stale_window) = (grant(policy, ttl), ttl);
-        }
-        if let Some(soft_timeout) = plan.soft_timeout {
-            policy = policy.soft_timeout(soft_timeout);
-        }
-
+    fn begin(&self, key: u32, caller: Caller, terms: &Terms, product: Product) -> (Running, Value) {
+        let run = self.run();
         let request = std::mem::replace(&mut *self.request.lock(), Request::Over);
         let has_caller = matches!(request, Request::Waiting);
         let hit_at = if let Request::Hit(at) = request { Some(at) } else { None };
-        let (instance, began, ended) = (self.instance, run.now(), NEVER);
         let load = Load {
-            instance,
+            instance: self.instance.id(),
             key,
             caller,
-            tags,
-            began,
-            ended,
-            opened: None,
+            tags: terms.tags.clone(),
+            began: run.now(),
+            ended: NEVER,
             has_caller,
             hit_at,
-            ttl,
-            stale_window,
+            ttl: terms.ttl,
+            stale_window: terms.stale_window(),
             product,
+            is_inline: self.is_inline,
+            // A refresh is no part of the load whose read has started it.
+            outer: self.outer.filter(|_| hit_at.is_none()),
+            ..Load::default()
         };
         let loads = &mut run.history().loads;
         let number = loads.len() as u64;
         loads.insert(number, load);
-        let value = Value { body: body_of(run, number), policy };
+        let value = Value { body: body_of(run, number), policy: terms.policy() };
         (Running { run: run.clone(), number, product }, value)
     }
 }
@@ -168,7 +209,7 @@ impl Waiting {
     pub fn answered(self, answer: &Answer) {
         let mut request = self.0.request.lock();
         if let (Request::Waiting, Answer::Body { stale: false, .. }) = (*request, answer) {
-            *request = Request::Hit(self.0.run.now());
+            *request = Request::Hit(self.0.run().now());
         }
     }
 }
@@ -187,24 +228,43 @@ impl Running {
         self.number
     }
 
+    /// Whether it would pass its timeout if it went on for `time`, and has not yet.
+    pub fn times_out_within(&self, time: Duration) -> bool {
+        let (now, began) = (self.run.now(), self.run.history().loads[&self.number].began);
+        (now..now + time).contains(&(began + LOAD_TIMEOUT))
+    }
+
     /// Its head is out, and a body of unknown length follows.
     pub fn open(&self) {
         let now = self.run.now();
-        if let Some(load) = self.run.history().loads.get_mut(&self.number) {
-            load.opened = Some(now);
-        }
+        self.update(|load| load.opened = Some(now));
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Load)) {
+        self.run.history().loads.entry(self.number).and_modify(change);
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         let now = self.run.now();
-        if let Some(load) = self.run.history().loads.get_mut(&self.number) {
+        self.update(|load| {
             (load.ended, load.product) = (now, self.product);
             if self.product == Product::Set {
                 load.began = now;
             }
-        }
+        });
+    }
+}
+
+fn product_of(terms: &Terms) -> Product {
+    if terms.is_private { Product::Private } else { Product::Cacheable }
+}
+
+/// Work that takes no time does not even yield.
+async fn work_for(time: Duration) {
+    if !time.is_zero() {
+        sleep(time).await;
     }
 }
 

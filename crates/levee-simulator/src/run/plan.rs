@@ -3,10 +3,12 @@
 //! Each seed leaves out some kinds of operation and most kinds of fault. A race needs a few
 //! particular things to meet, and they meet far more often when little else is going on.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::faults::Fault;
 use super::http::Form;
+use super::reads::Way;
 use super::traffic::Operation;
 use crate::checks::Caller;
 use crate::random::{Random, ms};
@@ -14,6 +16,7 @@ use crate::random::{Random, ms};
 // The defaults as the manual gives them. The instances are never told these.
 pub(super) const MEMORY_TTL: Duration = ms(3000);
 pub(super) const HEARTBEAT: Duration = ms(500);
+pub(super) const LOAD_TIMEOUT: Duration = ms(30_000);
 pub(super) const REDIS_TIMEOUT: Duration = ms(250);
 
 /// Keys from this one up have no tags and are never purged by name. They live to meet their TTL.
@@ -38,6 +41,10 @@ pub(super) struct Plan {
     pub routes: u32,
     /// How HTTP reads ask.
     pub forms: Vec<Form>,
+    /// How typed reads ask.
+    pub ways: Vec<Way>,
+    /// The keys that each key's load reads.
+    pub parts: BTreeMap<u32, Vec<u32>>,
     pub tags: u32,
     pub callers: Vec<Caller>,
     /// Each with its weight.
@@ -71,6 +78,9 @@ pub(super) struct OriginPlan {
     pub body_time: Duration,
     /// Whether it answers a range with a 206, and not with the whole body.
     pub serves_ranges: bool,
+    /// The keys that a batch leaves out, and how long that is remembered, if at all.
+    pub absent_share: u32,
+    pub absent_ttl: Duration,
     pub stale_window_share: u32,
     pub soft_timeout: Option<Duration>,
     /// Loads that name no tag. Reading their entry takes one round trip less.
@@ -95,7 +105,13 @@ impl Plan {
         let users = users.into_iter().filter(|_| random.chance(25));
         let users = users.flat_map(|user| [user(1), user(2)]);
         let callers = [Caller::Anonymous; 3].into_iter().chain(users).collect();
+        let keys: Vec<_> = purged_keys.chain(spared_keys).collect();
+        let ways: Vec<_> =
+            [Way::Inline, Way::Batch].into_iter().filter(|_| random.chance(30)).collect();
+        let has_batches = ways.contains(&Way::Batch);
         Self {
+            ways: [Way::Alone].into_iter().chain(ways).collect(),
+            parts: draw_parts(random, &keys),
             forms: [Form::Get; 2].into_iter().chain(forms).collect(),
             routes: random.pick(&[2, 2, 4, 8]),
             callers,
@@ -105,9 +121,9 @@ impl Plan {
             latency: ms(random.pick(&[0, 1, 3, 10, 30])),
             starts_cold: random.chance(15),
             has_observer: random.chance(50),
-            keys: purged_keys.chain(spared_keys).collect(),
+            keys,
             tags: random.pick(&[1, 2, 5]),
-            operations: Operation::draw_mix(random),
+            operations: Operation::draw_mix(random, has_batches),
             length,
             pause: 2 * length / operations,
             hang_up_share: random.pick(&[0, 0, 5, 25]),
@@ -142,6 +158,8 @@ impl OriginPlan {
             failure_share: random.pick(&[0, 0, 5, 40]),
             private_share: random.pick(&[0, 0, 0, 0, 0, 10, 10, 70]),
             rejected_share: random.pick(&[0, 0, 0, 10]),
+            absent_share: random.pick(&[0, 0, 30]),
+            absent_ttl: ms(random.pick(&[0, 0, 400, 5000])),
             chunked_share: random.pick(&[0, 30, 100]),
             body_time: ms(random.pick(&[10, 100, 100, 1000, 1000, 7000])),
             serves_ranges: random.chance(75),
@@ -153,6 +171,25 @@ impl OriginPlan {
             has_large_bodies: random.chance(10),
         }
     }
+}
+
+/// Puts the keys on one to three levels, and makes each of up to three keys from lower ones. A spared
+/// key is made only of its like.
+fn draw_parts(random: &mut Random, keys: &[u32]) -> BTreeMap<u32, Vec<u32>> {
+    let depth = random.pick(&[1, 1, 1, 2, 3]);
+    let levels: Vec<_> = keys.iter().map(|&key| (key, random.below(depth))).collect();
+    let parts_of = |&(key, level): &(u32, usize)| {
+        let may_be_part = |&&(part, its_level): &&(u32, usize)| {
+            its_level < level && (key < SPARED_KEYS || part >= SPARED_KEYS)
+        };
+        let mut parts: Vec<_> = levels.iter().filter(may_be_part).map(|&(part, _)| part).collect();
+        let most = 1 + random.below(3);
+        while parts.len() > most {
+            parts.swap_remove(random.below(parts.len()));
+        }
+        (key, parts)
+    };
+    levels.iter().map(parts_of).filter(|(_, parts)| !parts.is_empty()).collect()
 }
 
 pub(super) fn is_typed(key: u32) -> bool {

@@ -11,8 +11,9 @@ use super::fleet::Fleet;
 use super::http::{Form, path};
 use super::instance::Instance;
 use super::plan::is_typed;
+use super::reads::{Reader, Way};
 use super::record::Run;
-use crate::checks::{Answer, Caller, Harm, Purge, Read, Target};
+use crate::checks::{Caller, Harm, Purge, Target};
 use crate::random::{Random, ms};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,8 @@ pub(super) enum Operation {
     Stampede,
     /// One instance reads every key at the same moment, so that refreshes compete for slots.
     Crowd,
+    /// One to three instances each read some of the typed keys in a batch, at the same moment.
+    Batches,
     /// `set` for a typed key, and a PUT through the layer for a path.
     Write,
     PurgeKey,
@@ -34,11 +37,12 @@ pub(super) enum Operation {
 
 impl Operation {
     /// A weight for each operation. That of any but reads can be zero.
-    pub fn draw_mix(random: &mut Random) -> Vec<(Self, u32)> {
+    pub fn draw_mix(random: &mut Random, has_batches: bool) -> Vec<(Self, u32)> {
         vec![
             (Self::Read, random.pick(&[10, 30, 100])),
             (Self::Stampede, random.pick(&[0, 2])),
             (Self::Crowd, random.pick(&[0, 0, 2])),
+            (Self::Batches, if has_batches { random.pick(&[2, 10]) } else { 0 }),
             (Self::Write, random.pick(&[0, 2])),
             (Self::PurgeKey, random.pick(&[0, 2])),
             (Self::PurgeTag, random.pick(&[0, 2])),
@@ -47,6 +51,10 @@ impl Operation {
             (Self::ExpireTag, random.pick(&[0, 0, 3])),
             (Self::Clear, random.chance(15).into()),
         ]
+    }
+
+    fn only_reads(self) -> bool {
+        matches!(self, Self::Read | Self::Stampede | Self::Crowd | Self::Batches)
     }
 }
 
@@ -79,6 +87,11 @@ pub(super) async fn flow(fleet: &Arc<Fleet>) {
         let (operation, key) = draw_operation(run);
         if operation == Operation::Stampede {
             read_everywhere(fleet, key, 2);
+        } else if operation == Operation::Batches {
+            let batches = run.random().pick(&[1, 2, 3]);
+            for instance in (0..batches).filter_map(|_| fleet.any_instance()) {
+                start(fleet, instance, operation, key);
+            }
         } else if let Some(instance) = fleet.any_instance() {
             if operation == Operation::Crowd {
                 read_every_key(fleet, &instance);
@@ -113,7 +126,7 @@ fn read_everywhere(fleet: &Arc<Fleet>, key: u32, times: usize) {
 fn draw_operation(run: &Run) -> (Operation, u32) {
     let mut random = run.random();
     let operation = random.pick_weighted(&run.plan.operations);
-    let only_reads = matches!(operation, Operation::Read | Operation::Stampede);
+    let only_reads = operation.only_reads();
     (operation, random.pick(if only_reads { &run.plan.keys } else { run.plan.purged_keys() }))
 }
 
@@ -134,7 +147,7 @@ pub(super) fn start(fleet: &Arc<Fleet>, instance: Arc<Instance>, operation: Oper
             run.history().acknowledge_queued(instance.id(), now, now);
         }
         // The read that is most likely to be old is one that follows a write at once.
-        if operation != Operation::Read && run.random().chance(30) {
+        if !operation.only_reads() && run.random().chance(30) {
             read_everywhere(&fleet, key, 1);
         }
     });
@@ -144,15 +157,17 @@ fn has_nothing_queued(instance: &Instance) -> bool {
     instance.cache().health().queued_invalidations == 0
 }
 
-pub(super) async fn operate(run: &Run, instance: &Instance, operation: Operation, key: u32) {
+pub(super) async fn operate(run: &Run, instance: &Arc<Instance>, operation: Operation, key: u32) {
     let [tag, other] = [(); 2].map(|()| run.random().below(run.plan.tags as usize) as u32);
+    let reader = Reader::new(instance);
     let (cache, began, connection) = (instance.cache(), run.now(), instance.connection());
     let (event, targets, reach) = match operation {
         Operation::Read | Operation::Stampede | Operation::Crowd => {
-            return read(run, instance, key).await;
+            return read(run, &reader, key).await;
         }
+        Operation::Batches => return reader.read_many(draw_batch(run)).await,
         Operation::Write if is_typed(key) => {
-            let (_running, value) = instance.origin().value_to_set(key);
+            let (_running, value) = reader.origin().value_to_set(key);
             let set = cache.set(key.to_string(), value.policy.clone(), value).await;
             let reach = match set {
                 Err(error) if error.is_queued() => Reach::Here,
@@ -162,7 +177,7 @@ pub(super) async fn operate(run: &Run, instance: &Instance, operation: Operation
             ("sets", vec![Target::Key(key)], reach)
         }
         Operation::Write => {
-            instance.put(key).await;
+            reader.put(key).await;
             // The response does not say how far its invalidation got.
             let reach = if !has_nothing_queued(instance) {
                 Reach::Here
@@ -193,6 +208,7 @@ pub(super) async fn operate(run: &Run, instance: &Instance, operation: Operation
             ("purges of two tags", vec![Target::Tag(tag), Target::Tag(other)], Reach::of(purged))
         }
         Operation::PurgeWithoutWaiting => {
+            let tag = key % run.plan.tags;
             let purged = cache.without_waiting().invalidate_tag(tag.to_string()).await;
             let reach = Reach::of(purged).min(Reach::Redis);
             ("purges that do not wait", vec![Target::Tag(tag)], reach)
@@ -225,7 +241,7 @@ pub(super) async fn operate(run: &Run, instance: &Instance, operation: Operation
     }
 }
 
-async fn read(run: &Run, instance: &Instance, key: u32) {
+async fn read(run: &Run, reader: &Reader, key: u32) {
     let (caller, form) = match is_typed(key) {
         true => (Caller::Anonymous, Form::Get),
         false => {
@@ -234,7 +250,19 @@ async fn read(run: &Run, instance: &Instance, key: u32) {
         }
     };
     run.count(if is_typed(key) { "typed reads" } else { form.name() }, 1);
-    record(run, Some(instance), key, caller, form, instance.read(key, caller, form)).await;
+    let way = run.random().pick(&run.plan.ways);
+    reader.read(key, way, caller, form).await;
+}
+
+/// Most of the typed keys, in any order.
+fn draw_batch(run: &Run) -> Vec<u32> {
+    let (mut batch, mut random) = (Vec::new(), run.random());
+    for &key in run.plan.keys.iter().filter(|&&key| is_typed(key)) {
+        if random.chance(70) {
+            batch.insert(random.below(batch.len() + 1), key);
+        }
+    }
+    batch
 }
 
 /// Has the observer ask for typed keys, one at a time so that each takes a read of its own.
@@ -243,28 +271,9 @@ async fn watch_redis(run: Arc<Run>, observer: Arc<Instance>, end: Instant) {
     while !keys.is_empty() && Instant::now() < end {
         let key = run.random().pick(&keys);
         run.count("reads by the observer", 1);
-        record(&run, None, key, Caller::Anonymous, Form::Get, observer.peek(key)).await;
+        Reader::new(&observer).read(key, Way::Peek, Caller::Anonymous, Form::Get).await;
         // Its memory TTL runs out only if time passes.
         let pause = ms(1) + run.random().up_to(3 * run.plan.pause);
         sleep(pause).await;
     }
-}
-
-async fn record(
-    run: &Run,
-    instance: Option<&Instance>,
-    key: u32,
-    caller: Caller,
-    form: Form,
-    reading: impl Future<Output = Answer>,
-) {
-    let connection = || instance.and_then(Instance::connection);
-    let (began, first_connection) = (run.now(), connection());
-    let answer = reading.await;
-    let is_connected = first_connection.is_some() && first_connection == connection();
-    let instance = instance.map(Instance::id);
-    let is_head = form == Form::Head;
-    let read =
-        Read { instance, key, caller, is_head, began, ended: run.now(), is_connected, answer };
-    run.history().reads.push(read);
 }

@@ -161,3 +161,36 @@ fn a_connected_instance_follows_by_the_announcement_or_else_by_the_heartbeat() {
     assert_eq!(read(0, Harm::Connection, 910), []);
     assert_eq!(read(0, Harm::Connection, 911), [Rule::PurgedAndAnnounced]);
 }
+
+/// Load 2 is of key 8, has no tags, lives for a minute, and has read load 1.
+fn made_of_a_part(is_part_stale: bool) -> Story {
+    let story = Story::new().load(2, 1, 8, 30).read(Some(1), 32, is_part_stale).inside(2);
+    story.change(2, |load| (load.tags, load.ttl) = (Vec::new(), ms(60_000)))
+}
+
+#[test]
+fn an_entry_ends_with_its_parts() {
+    let read = |story: Story, at, stale| {
+        story.answer(Some(1), 8, at, Answer::Body { load: 2, stale }).broken()
+    };
+    assert_eq!(read(made_of_a_part(false), 4000, false), []);
+    assert_eq!(read(made_of_a_part(false), 7000, false), [Rule::PartTooOld]);
+    assert_eq!(read(made_of_a_part(false), 7000, true), []);
+    assert_eq!(read(made_of_a_part(true), 35, true), []);
+    assert_eq!(read(made_of_a_part(true), 35, false), [Rule::PartTooOld]);
+    assert_eq!(read(made_of_a_part(true), 1500, true), [Rule::PartTooOld]);
+    for target in [Target::Tag(3), Target::Key(7)] {
+        let purged = made_of_a_part(false).purge(target, 100, true);
+        assert_eq!(read(purged, 200, false), [Rule::PartPurged]);
+    }
+}
+
+#[test]
+fn a_key_is_absent_only_on_the_word_of_a_load_that_may_be_served() {
+    let absent = |story: Story, at| story.answer(Some(1), 8, at, Answer::Absent).broken();
+    let left_out = || Story::new().load(2, 1, 8, 30).change(2, |it| it.product = Product::Absent);
+    assert_eq!(absent(left_out(), 200), []);
+    assert_eq!(absent(Story::new(), 200), [Rule::WronglyAbsent]);
+    assert_eq!(absent(left_out(), 9000), [Rule::WronglyAbsent]);
+    assert_eq!(absent(left_out().purge(Target::Key(8), 100, true), 200), [Rule::WronglyAbsent]);
+}

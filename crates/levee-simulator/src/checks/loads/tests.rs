@@ -96,3 +96,25 @@ fn an_instance_that_holds_a_live_copy_refuses_no_request_for_it() {
     };
     assert_eq!([refused(0, 100), refused(1, 100), refused(0, 4600)], [true, false, false]);
 }
+
+#[test]
+fn a_batch_takes_one_slot_and_a_load_lends_its_slot_to_one_part() {
+    let three = || Story::new().load(2, 0, 2, 100).load(3, 0, 4, 101).load(4, 0, 6, 102);
+    let batch = three().change(2, |it| it.batch = Some(2)).change(3, |it| it.batch = Some(2));
+    assert_eq!(batch.broken_by_loads(), []);
+    let nested = || three().change(3, |it| it.outer = Some(2));
+    assert_eq!(nested().broken_by_loads(), []);
+    let siblings = nested().load(5, 0, 8, 103).change(5, |it| it.outer = Some(2));
+    assert_eq!(siblings.broken_by_loads(), [Rule::OriginLimit]);
+}
+
+#[test]
+fn a_load_waits_for_its_parts_only_while_some_load_works() {
+    let waiting = || {
+        let wait = |it: &mut Load| (it.waited, it.ended) = (Some(ms(100)..ms(20_000)), ms(20_000));
+        Story::new().load(2, 0, 2, 100).change(2, wait)
+    };
+    assert_eq!(waiting().broken_by_loads(), [Rule::Deadlocked]);
+    let slow_part = waiting().load(3, 1, 4, 100).change(3, |it| it.ended = ms(19_000));
+    assert_eq!(slow_part.broken_by_loads(), []);
+}
