@@ -100,7 +100,7 @@ where
             // Another type of the same name has the key.
             Answer::Mismatch(_, load) => {
                 front_end.context().meter().count_bypass(Reason::Decoding as usize);
-                run_uncached(load, None).await
+                run_uncached(load).await
             }
             Answer::Refused(refusal) => Err(LoadError::of(refusal)),
         }
