@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use levee_testkit::within;
+use levee_testkit::{server_version, within};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
 
@@ -43,8 +43,16 @@ fn unpack(workspace: &Path) {
 
     // Under the same version, cargo would write the old crates over the current ones.
     let manifest = workspace.join("Cargo.toml");
-    let renamed = fs::read_to_string(&manifest).unwrap().replace("\"0.1.0\"", "\"0.1.0-first\"");
+    let is_server_old = server_version() < (7, 0);
+    let version = if is_server_old { "\"0.1.0-plain\"" } else { "\"0.1.0-first\"" };
+    let renamed = fs::read_to_string(&manifest).unwrap().replace("\"0.1.0\"", version);
     fs::write(manifest, renamed).unwrap();
+    if is_server_old {
+        // This line alone keeps the first release off an older server.
+        let scripts = workspace.join("crates/tower-levee-core/src/fleet/scripts/mod.rs");
+        let plain = fs::read_to_string(&scripts).unwrap().replace("#!lua flags=allow-oom", "");
+        fs::write(scripts, plain).unwrap();
+    }
     for (name, text) in [
         ("Cargo.toml", include_str!("driver/manifest.toml")),
         ("main.rs", include_str!("driver/main.rs")),

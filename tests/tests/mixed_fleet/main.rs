@@ -168,3 +168,22 @@ async fn the_first_instance_of_this_build_reads_what_the_first_release_left() {
         assert_eq!(origin.calls(), 0);
     }
 }
+
+#[tokio::test]
+async fn large_entries_and_their_purges_cross_the_two_builds() {
+    const LARGE: &str = "/item?tags=a&pad=1000000";
+    let Fleet { mut old, new, origin, redis } = Fleet::start(Topology::Standalone).await;
+    assert_eq!(old.ask(&format!("page {LARGE} 7")).await, "7");
+    let page = new.visit(LARGE).await;
+    assert_eq!((version(&page), page.label(), page.body.len()), (7, FROM_REDIS, 1_000_001));
+
+    new.invalidate_tag("a").await.unwrap();
+    assert_eq!(version(&new.visit(LARGE).await), origin.value());
+    assert_eq!(old.ask("tag a").await, "Ok(())");
+    let current = origin.bump();
+    assert_eq!(version(&new_instance(&redis, &origin).await.visit(LARGE).await), current);
+
+    // To the first release, an entry in pieces is a miss, and its own load replaces that.
+    assert_eq!(old.ask(&format!("page {LARGE} 8")).await, "8");
+    assert_eq!(version(&new_instance(&redis, &origin).await.visit(LARGE).await), 8);
+}

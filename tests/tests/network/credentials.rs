@@ -102,6 +102,24 @@ async fn a_source_that_fails_is_reported_and_the_last_token_stands_in_for_it() {
     reconnect(&redis, &cache).await;
 }
 
+#[tokio::test]
+async fn a_source_that_outlasts_several_attempts_to_connect_is_asked_once() {
+    let redis = Redis::builder().config("requirepass word").start().await;
+    let service = levee_testkit::Origin::new();
+    let (hold, asked) = (service.hold_all(), service.clone());
+    let builder = Cache::builder("test").redis(redis.url()).redis_credentials(move || {
+        let call = asked.call();
+        async move { call.await.map(|_| ("", "word")) }
+    });
+    let cache = builder.build().unwrap();
+    let is_waiting =
+        async || cache.health().cause.is_some_and(|it| it.contains("not answered yet"));
+    eventually("an attempt has given up", is_waiting).await;
+    hold.release();
+    eventually("it connects", async || cache.health().is_healthy()).await;
+    assert_eq!(service.calls(), 1);
+}
+
 #[test]
 fn credentials_from_two_places_or_without_a_redis_are_refused() {
     let source = || async { Ok::<_, std::io::Error>(("app", "secret")) };

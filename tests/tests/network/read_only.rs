@@ -1,6 +1,6 @@
 //! A primary that refuses writes, as under `min-replicas-to-write` while its replica is away.
 
-use levee_testkit::{Redis, eventually};
+use levee_testkit::{Redis, eventually, server_version};
 use levee_tests::checker::{Deployment, Topology};
 use levee_tests::fleet::{connected, patient};
 use levee_tests::site::{Backend, FROM_MEMORY, FROM_REDIS, Rig, Site, version};
@@ -9,6 +9,17 @@ use crate::page;
 
 async fn require_replicas(redis: &Redis, count: &str) {
     redis.command(&["CONFIG", "SET", "min-replicas-to-write", count]).await;
+}
+
+/// Before 7.0, Redis lets scripts write without replicas. On such a server this asserts that the
+/// cache is not affected, and returns true.
+async fn is_too_old_to_refuse() -> bool {
+    let is_too_old = server_version() < (7, 0);
+    if is_too_old {
+        let redis = Redis::builder().config("min-replicas-to-write 1").start().await;
+        crate::assert_works_as_a_fleet(patient(redis.url())).await;
+    }
+    is_too_old
 }
 
 async fn await_refusal(site: &Site) {
@@ -20,6 +31,9 @@ async fn await_refusal(site: &Site) {
 
 #[tokio::test]
 async fn reads_go_on_while_redis_lacks_the_replicas_to_write() {
+    if is_too_old_to_refuse().await {
+        return;
+    }
     let rig = Rig::start().await;
     let [writer, reader] = rig.sites(rig.builder()).await;
     let uris = [page(0, 0), page(1, 100_000)];
@@ -47,6 +61,9 @@ async fn reads_go_on_while_redis_lacks_the_replicas_to_write() {
 
 #[tokio::test]
 async fn a_purge_that_is_refused_holds_on_its_instance_whose_other_reads_go_on() {
+    if is_too_old_to_refuse().await {
+        return;
+    }
     for topology in [Topology::Standalone, Topology::Cluster] {
         let (redis, origin) = (Deployment::start(topology).await, Backend::default());
         let site = async || Site::new(connected(patient(redis.url())).await, &origin);
@@ -63,6 +80,28 @@ async fn a_purge_that_is_refused_holds_on_its_instance_whose_other_reads_go_on()
         redis.command(&["CONFIG", "SET", "min-replicas-to-write", "0"]).await;
         let follows = async || version(&writer.get(&page(0, 0)).await) == new;
         eventually("the purge reaches the fleet", follows).await;
+    }
+}
+
+#[tokio::test]
+async fn reads_go_on_while_redis_cannot_save() {
+    for topology in [Topology::Standalone, Topology::Cluster] {
+        let (redis, origin) = (Deployment::start(topology).await, Backend::default());
+        let site = async || Site::new(connected(patient(redis.url())).await, &origin);
+        let (writer, reader) = (site().await, site().await);
+        crate::fill(&writer, &[page(0, 0), "/other".into()]).await;
+        for primary in redis.primaries().await {
+            primary.fail_to_save().await;
+        }
+        let names_remedy =
+            async || reader.health().remedy.is_some_and(|it| it.contains("its disk"));
+        eventually("health names the remedy", names_remedy).await;
+
+        let new = origin.bump();
+        assert!(reader.invalidate_tag("a").await.unwrap_err().is_queued());
+        assert_eq!(version(&reader.get(&page(0, 0)).await), new);
+        assert_eq!(reader.get("/other").await.label(), FROM_REDIS);
+        assert!(reader.health().bus_live && reader.stats().connections == 1);
     }
 }
 

@@ -1,5 +1,6 @@
 //! ACL users, restricted servers, and other ways to name a server.
 
+use futures_util::future::join_all;
 use levee_testkit::{Origin, Redis, eventually};
 use levee_tests::checker::{Deployment, Topology};
 use levee_tests::fleet::{connected, instances, patient, settle};
@@ -26,12 +27,12 @@ async fn assert_acl_is_enough_and_all_used(topology: Topology, purposes: &[&str]
     }
     let url = redis.url().replace("://", "://shop:PASSWORD@") + database;
     let long = levee_testkit::PATIENCE;
-    let builder = Cache::builder("shop").redis(url).redis_timeout(long).lease(long);
+    let builder = Cache::builder("shop").redis(url).redis_timeout(long).lease(long).max_loads(1000);
     let caches = instances(2, builder).await;
     let used = async |command: &str| {
         let mut is_used = false;
         for primary in redis.primaries().await {
-            is_used |= primary.info(&format!("cmdstat_{command}")).await.is_some();
+            is_used |= primary.has_run(command).await;
         }
         is_used
     };
@@ -46,11 +47,27 @@ async fn assert_acl_is_enough_and_all_used(topology: Topology, purposes: &[&str]
     assert_eq!(origin.calls(), 1);
 
     // A member that has expired is pruned when another joins its set.
-    let expire = "redis.call('SELECT', ARGV[1]) \
-        for _, set in ipairs(redis.call('KEYS', '*:s:*')) do redis.call('ZADD', set, 0, 'old') end";
-    redis.command(&["EVAL", expire, "0", database.strip_prefix('/').unwrap_or("0")]).await;
+    let on_sets = async |command: &str| {
+        let script = format!(
+            "redis.call('SELECT', ARGV[1]) local sum = 0 for _, set in ipairs(redis.call('KEYS', \
+             '*:s:*')) do sum = sum + redis.call({command}) end return sum"
+        );
+        let (eval, mut sum) =
+            (["EVAL", &script, "0", database.strip_prefix('/').unwrap_or("0")], 0);
+        for primary in redis.primaries().await {
+            sum += primary.command(&eval).await.int();
+        }
+        sum
+    };
+    assert_eq!(on_sets("'ZADD', set, 0, 'old'").await, 1);
     read(&caches[0], "b", &origin).await;
-    eventually("the set is pruned", async || used("zremrangebyrank").await).await;
+    eventually("the set is pruned", async || on_sets("'ZCOUNT', set, 0, 0").await == 0).await;
+
+    // Large entries, reads in bulk, and enough stores for a set to be trimmed.
+    caches[0].set("large", long, "x".repeat(100_000)).await.unwrap();
+    assert!(caches[1].get::<String>("large").await.is_some());
+    join_all((0..600).map(|key| read(&caches[0], &key.to_string(), &Origin::new()))).await;
+    settle(&caches).await;
     caches[0].invalidate_tag(TAG).await.unwrap();
 
     for command in lines.iter().flatten().filter_map(|rule| rule.strip_prefix('+')) {
@@ -111,7 +128,7 @@ async fn a_fred_configuration_takes_the_place_of_a_url() {
     assert!(!format!("{builder:?}").contains("a/b?c"));
     assert_shares(builder).await;
     assert!(redis.info("db5").await.is_some() && redis.info("db0").await.is_none());
-    assert!(redis.info("cmdstat_client|setname").await.is_some());
+    assert!(redis.has_run("client|setname").await);
 }
 
 #[tokio::test]

@@ -172,17 +172,22 @@ impl Cluster {
     }
 
     async fn agreed_owner(&self, slot: u16) -> Option<&Redis> {
-        let mut ports = Vec::new();
+        let mut ids = Vec::new();
         for node in self.live_nodes() {
             node.sees_healthy_cluster().await.then_some(())?;
             let ranges = node.command(&["CLUSTER", "SLOTS"]).await;
             let mut ranges = ranges.list().iter().map(Reply::list);
             let range =
                 ranges.find(|range| (range[0].int()..=range[1].int()).contains(&slot.into()))?;
-            ports.push(range[2].list()[1].int());
+            ids.push(range[2].list()[2].text().to_owned());
         }
-        let named = |node: &&Redis| ports.iter().all(|port| *port == i64::from(node.addr().port()));
-        self.live_nodes().find(named)
+        for node in self.live_nodes() {
+            let own = node.node_id().await;
+            if ids.iter().all(|id| *id == own) {
+                return Some(node);
+            }
+        }
+        None
     }
 
     fn live_nodes(&self) -> std::vec::IntoIter<&Redis> {

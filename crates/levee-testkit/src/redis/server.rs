@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use tempfile::TempDir;
 use tokio::net::UnixStream;
 
-use super::process::{LOG_FILE, Process};
+use super::process::{LOG_FILE, Process, server_version};
 use super::{RedisBuilder, Topology};
 use crate::port::Port;
 use crate::wait::poll_for;
@@ -130,9 +130,29 @@ impl Redis {
 
     /// One field of `INFO`, such as `used_memory` or `cmdstat_get`.
     pub async fn info(&self, field: &str) -> Option<String> {
-        let reply = self.repeatable(&["INFO", "everything"]).await;
+        // A sentinel of Redis 6.2 does not know `everything`.
+        let is_sentinel = self.args.iter().any(|arg| arg == "--sentinel");
+        let sections = if is_sentinel { "default" } else { "everything" };
+        let reply = self.repeatable(&["INFO", sections]).await;
         let mut fields = reply.text().lines().filter_map(|line| line.split_once(':'));
         fields.find_map(|(name, value)| (name == field).then(|| value.to_owned()))
+    }
+
+    /// Whether `command` has run, as in `client|id`. Redis 6.2 does not tell subcommands apart.
+    pub async fn has_run(&self, command: &str) -> bool {
+        let parent = command.split('|').next().filter(|_| server_version() < (7, 0));
+        self.info(&format!("cmdstat_{}", parent.unwrap_or(command))).await.is_some()
+    }
+
+    /// Makes a snapshot fail, after which the server refuses writes with `MISCONF`.
+    pub async fn fail_to_save(&self) {
+        fs::create_dir(self.dir.path().join("dump.rdb")).expect("it has saved already");
+        self.command(&["CONFIG", "SET", "save", "3600 1"]).await;
+        self.command(&["BGSAVE"]).await;
+        poll_for("the snapshot fails", || async {
+            self.info("rdb_last_bgsave_status").await.filter(|status| status == "err")
+        })
+        .await;
     }
 
     /// Runs a command that is safe to run twice, since a sentinel that changes a server's role

@@ -75,6 +75,7 @@ impl Publisher {
             ("levee_loads_in_flight", stats.loads_in_flight as f64),
             ("levee_queued_invalidations", health.queued_invalidations as f64),
             ("levee_members", health.members.len() as f64),
+            ("levee_healthy", f64::from(health.is_healthy())),
             ("levee_breaker_open", f64::from(health.breaker_open)),
         ] {
             gauge!(metric, self.labels(&[])).set(value);

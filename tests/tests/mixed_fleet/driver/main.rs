@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, to_bytes};
-use axum::http::{HeaderMap, Request};
+use axum::http::{HeaderMap, Request, Uri};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tower::ServiceExt;
 use tower_levee::{Cache, CachePolicy, HttpCacheLayer};
@@ -20,8 +20,13 @@ async fn main() {
     let builder = Cache::builder("test").redis(url).memory_ttl(HOUR);
     let cache = builder.redis_timeout(Duration::from_secs(10)).build().unwrap();
     cache.ready().await;
-    let handler = axum::routing::get(async |headers: HeaderMap| {
-        ([("cache-tag", "a")], headers["x-request-id"].to_str().unwrap().to_owned())
+    let handler = axum::routing::get(async |uri: Uri, headers: HeaderMap| {
+        let pad =
+            uri.query().and_then(|it| it.split_once("pad=")).map_or(0, |it| it.1.parse().unwrap());
+        (
+            [("cache-tag", "a")],
+            headers["x-request-id"].to_str().unwrap().to_owned() + &" ".repeat(pad),
+        )
     });
     let app = Router::new().route("/{*path}", handler).layer(HttpCacheLayer::new(&cache).ttl(HOUR));
     println!("ready");
@@ -43,11 +48,14 @@ async fn main() {
     }
 }
 
-/// The body at `uri`. A load gives `version`, which travels in a header that is not in the key.
+/// The body at `uri`, without its padding. A load gives `version`, which travels in a header that is not in the key.
 async fn page(app: &Router, uri: &str, version: &str) -> String {
     let request = Request::get(uri).header("x-request-id", version).body(Body::empty()).unwrap();
     let body = app.clone().oneshot(request).await.unwrap().into_body();
-    String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().to_vec()).unwrap()
+    String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().to_vec())
+        .unwrap()
+        .trim_end()
+        .to_owned()
 }
 
 /// The value under `key`. A load gives `version`.

@@ -253,7 +253,11 @@ impl Client {
         let pings = nodes.into_iter().map(async |node| {
             let node =
                 self.fred.with_options(&Options { cluster_node: Some(node), ..Options::default() });
-            send(&node, "PING", ClusterHash::Random, &[]).await
+            match send(&node, "PING", ClusterHash::Random, &[]).await {
+                // A server that cannot save refuses PING too.
+                Err(fault) if !fault.refuses_writes() => Err(fault),
+                _ => Ok(()),
+            }
         });
         try_join_all(pings).await.map(drop)
     }

@@ -53,8 +53,7 @@ impl RedisConnector {
         let mut may_learn = true;
         loop {
             let mut server = self.endpoint.next_config();
-            // Requests may be waiting for this connection, for one Redis timeout.
-            let login = credentials.map(|it| it.apply(&mut server, self.config.redis_timeout / 4));
+            let login = credentials.map(|it| it.apply(&mut server, self.config.redis_timeout));
             let is_login_old = OptionFuture::from(login).await.transpose()? == Some(true);
             match Box::pin(self.clone().open_with(server, member)).await {
                 Err(fault) if fault.rejects_credentials() && is_login_old => {

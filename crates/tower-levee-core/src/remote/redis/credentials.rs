@@ -10,6 +10,7 @@ use fred::types::config::{Config, CredentialProvider, Server};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::BoxError;
 use crate::remote::Fault;
@@ -28,25 +29,27 @@ pub(crate) type Source = Arc<dyn Fn() -> BoxFuture<'static, Result<Login, BoxErr
 
 pub(super) struct Credentials {
     source: Source,
-    last: Mutex<Option<(Login, Instant)>>,
+    last: Arc<Mutex<Option<(Login, Instant)>>>,
+    /// A task of its own, because a slow source can outlast an attempt to connect.
+    asking: tokio::sync::Mutex<Option<AbortOnDropHandle<Result<Login, BoxError>>>>,
 }
 
 impl Credentials {
     pub fn new(source: Source) -> Self {
-        Self { source, last: Mutex::default() }
+        Self { source, last: Arc::default(), asking: Default::default() }
     }
 
     /// Puts the current credentials into `config`. The last ones stand in for a source that fails or
-    /// takes longer than `patience`, and then this returns true.
-    pub async fn apply(&self, config: &mut Config, patience: Duration) -> Result<bool, Fault> {
+    /// is slow, and then this returns true.
+    pub async fn apply(&self, config: &mut Config, redis_timeout: Duration) -> Result<bool, Fault> {
         let last = self.last.lock().clone();
         let ((user, password), is_old) = match last {
             Some((last, asked)) if asked.elapsed() < REUSE_FOR => (last, true),
-            Some((last, _)) => match timeout(patience, self.ask()).await {
-                Ok(Ok(new)) => (new, false),
-                _ => (last, true),
-            },
-            None => (self.ask().await?, false),
+            // Requests may be waiting for this connection, for one Redis timeout.
+            Some((last, _)) => {
+                self.ask(redis_timeout / 4).await.map_or((last, true), |new| (new, false))
+            }
+            None => (self.ask(redis_timeout * 8).await?, false),
         };
         (config.username, config.password) = ((!user.is_empty()).then_some(user), Some(password));
         Ok(is_old)
@@ -60,15 +63,28 @@ impl Credentials {
     pub async fn refresh_continually(&self) -> Fault {
         loop {
             sleep(REFRESH_INTERVAL).await;
-            let _ = timeout(REFRESH_INTERVAL, self.ask()).await;
+            let _ = self.ask(REFRESH_INTERVAL).await;
         }
     }
 
-    async fn ask(&self) -> Result<Login, Fault> {
-        let failed = |error| Fault::unreachable(format!("`redis_credentials` failed: {error}"));
-        let login = (self.source)().await.map_err(failed)?;
-        *self.last.lock() = Some((login.clone(), Instant::now()));
-        Ok(login)
+    async fn ask(&self, patience: Duration) -> Result<Login, Fault> {
+        let mut asking = self.asking.lock().await;
+        asking.take_if(|task| task.is_finished());
+        let task = asking.get_or_insert_with(|| {
+            let (source, last) = (self.source.clone(), self.last.clone());
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                let login = timeout(REFRESH_INTERVAL, source()).await??;
+                *last.lock() = Some((login.clone(), Instant::now()));
+                Ok(login)
+            }))
+        });
+        let cause = match timeout(patience, task).await {
+            Ok(Ok(Ok(login))) => return Ok(login),
+            Ok(Ok(Err(error))) => format!("failed: {error}"),
+            Ok(Err(_)) => "panicked".to_owned(),
+            Err(_) => "has not answered yet".to_owned(),
+        };
+        Err(Fault::unreachable(format!("`redis_credentials` {cause}")))
     }
 }
 
