@@ -49,6 +49,8 @@ pub async fn run() {
         row(format!("{link}: a small read meanwhile"), "", Times::of(small));
         row(format!("{link}: a purge by that instance"), "< 50 ms", ours);
         row(format!("{link}: a purge that waits for it"), "< 50 ms", theirs);
+        // An instance that only vanished would hold up the next purges.
+        site.shutdown(ms(1000)).await.expect("no purge is queued");
     }
 }
 
