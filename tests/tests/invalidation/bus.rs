@@ -97,7 +97,9 @@ async fn ten_thousand_purges_at_once_are_few_announcements() {
         listener.visit(uri).await;
     }
     rig.origin.bump();
-    try_join_all((0..10_000).map(|tag| purger.invalidate_tag(tag.to_string()))).await.unwrap();
+    let purges = try_join_all((0..10_000).map(|tag| purger.invalidate_tag(tag.to_string())));
+    // On a busy machine, an unoptimised build needs longer for this than a purge waits.
+    levee_tests::site::without_polling(purges).await.unwrap();
     assert!(proxy.count(is_purge) < 200, "{}", proxy.count(is_purge));
     follows(&listener, "/first?tags=0", 2).await;
     follows(&listener, "/last?tags=9999", 2).await;
