@@ -303,7 +303,7 @@ impl Rig {
     }
 
     /// The names in Redis of one kind: `e` for entries, `l` for leases, `t` for tokens, `s` for
-    /// the sets of tags and `d` for those being swept.
+    /// the sets of tags, `d` for those being swept, `b` for large bodies and `n` for a new namespace's mark.
     pub async fn keys(&self, kind: char) -> Vec<String> {
         self.redis.keys(&format!("levee:*:{kind}*:{{*")).await
     }

@@ -106,26 +106,26 @@ async fn a_renewal_does_not_go_back_to_an_older_entry_in_redis() {
 
 #[tokio::test]
 async fn a_read_that_a_load_overtakes_does_not_replace_its_entry() {
-    let rig = Rig::start().await;
+    // So large that its store takes its tokens in a step of their own.
+    let (rig, uri) = (Rig::start().await, "/item?pad=20000");
     let (site, proxy) = rig.proxied(rig.builder()).await;
-    site.visit("/item").await;
+    site.visit(uri).await;
     rig.advance(55);
     rig.origin.bump();
     let refresh = rig.origin.hold_next(1);
-    site.get("/item").await;
+    site.get(uri).await;
     refresh.reached().await;
 
     // A load this slow is renewed by its first hit, while Redis still has the entry before it.
     rig.advance(2);
-    let store = proxy.hold_reply(|command: &Command| command.is("GET"));
+    let store = proxy.hold_reply(|command: &Command| command.is_script() && command.mentions(":t:"));
     refresh.release();
     store.reached().await;
-    assert_eq!(version(&site.get("/item").await), 2);
-    while proxy.commands().last().is_none_or(|last| last.is("GET")) {
-        tokio::task::yield_now().await;
-    }
+    proxy.reset_record();
+    assert_eq!(version(&site.get(uri).await), 2);
+    eventually("Redis is read", async || proxy.count(|command| command.is("MGET")) > 0).await;
     store.release();
     site.settled().await;
-    assert_eq!(version(&site.get("/item").await), 2);
+    assert_eq!(version(&site.get(uri).await), 2);
     assert_eq!(rig.origin.calls(), 2);
 }

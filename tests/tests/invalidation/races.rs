@@ -50,17 +50,16 @@ async fn a_load_is_not_stored_after_a_purge_that_its_instance_has_not_heard() {
 
 #[tokio::test]
 async fn a_purge_before_any_step_of_a_store_holds() {
-    let steps: [fn(&Command) -> bool; 3] = [
-        |command| command.is_script() && command.mentions("levee:test:t:"),
-        |command| command.is("GET"),
-        |command| command.is_script() && command.mentions("stored"),
-    ];
-    for step in steps {
+    let tokens: fn(&Command) -> bool = |command| command.is_script() && command.mentions("levee:test:t:");
+    let finish: fn(&Command) -> bool = |command| command.mentions("stored") && !command.mentions("levee:test:t:");
+    // A small entry is stored in the step that takes its tokens.
+    let large = &format!("{TAGGED}&pad=20000");
+    for (uri, step) in [(TAGGED, tokens), (large, tokens), (large, finish)] {
         let rig = Rig::start().await;
         let purger = rig.site().await;
         let (loader, proxy) = rig.proxied(rig.builder().memory_ttl(MINUTE)).await;
         let held = proxy.hold_command(step);
-        loader.get(TAGGED).await;
+        loader.get(uri).await;
         held.reached().await;
         rig.origin.bump();
         // The loader's acknowledgement would be behind the held command.
@@ -68,8 +67,8 @@ async fn a_purge_before_any_step_of_a_store_holds() {
         held.release();
         loader.settled().await;
 
-        assert_eq!(version(&purger.visit(TAGGED).await), 2);
-        follows(&loader, TAGGED, 2).await;
+        assert_eq!(version(&purger.visit(uri).await), 2);
+        follows(&loader, uri, 2).await;
     }
 }
 

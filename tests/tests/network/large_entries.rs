@@ -19,6 +19,7 @@ fn writes_a_piece(command: &Command) -> bool {
 
 /// Stores every large entry whole under its own name, as release 0.1.0 does.
 pub async fn store_whole(rig: &Rig) {
+    rig.redis.command(&["DEL", &rig.key('n').await]).await;
     let join = "local fields, pieces = redis.call('HKEYS', KEYS[2]), {}
         local function start(field) return tonumber(string.match(field, ':(%d+)')) end
         table.sort(fields, function(a, b) return start(a) < start(b) end)
@@ -48,7 +49,7 @@ async fn assert_burst_evicts_nothing(size: usize, count: usize, is_whole: bool) 
 
     let reader = site().await;
     let answers = join_all(uris.iter().map(|uri| reader.get(uri))).await;
-    assert!(answers.iter().all(|it| it.label() == FROM_REDIS && it.text().len() == size + 1));
+    assert!(answers.iter().all(|it| it.label() == FROM_REDIS && it.body.len() == size + 1));
     assert_eq!((figure(&rig.redis, "evicted_keys").await, rig.origin.calls()), (0, count));
 }
 
@@ -87,7 +88,7 @@ async fn purges_leases_and_small_entries_pass_a_large_read_and_a_large_store() {
         site.get(&cold).await;
         eventually("the small entry is stored", async || other.has(&cold).await).await;
         piece.release();
-        assert_eq!(large.await.unwrap().text().len(), MIB + 1);
+        assert_eq!(large.await.unwrap().body.len(), MIB + 1);
         assert_eq!((site.stats().connections, site.stats().redis_errors), (1, 0));
     }
 }
@@ -95,7 +96,8 @@ async fn purges_leases_and_small_entries_pass_a_large_read_and_a_large_store() {
 #[tokio::test]
 async fn a_read_that_a_store_overtakes_gets_the_new_entry_whole() {
     let rig = Rig::start().await;
-    let (writer, (reader, proxy)) = (rig.site().await, rig.proxied(rig.builder()).await);
+    let writer = rig.site_from(rig.builder().compression(false)).await;
+    let (reader, proxy) = rig.proxied(rig.builder()).await;
     let value = |letter: &str| letter.repeat(MIB);
     writer.set("key", MINUTE, value("a")).await.unwrap();
     let mut pieces = 0;
@@ -131,7 +133,7 @@ async fn an_entry_whose_body_is_lost_or_damaged_is_a_miss_that_one_load_mends() 
 #[tokio::test]
 async fn a_body_goes_with_its_entry_and_an_unfinished_one_expires() {
     let rig = Rig::start().await;
-    let (site, proxy) = rig.proxied(rig.builder()).await;
+    let (site, proxy) = rig.proxied(rig.builder().compression(false)).await;
     let life = async |kind| rig.redis.command(&["PTTL", &rig.key(kind).await]).await.int();
     let piece = proxy.hold_reply(writes_a_piece);
     site.get(&page(0, MIB)).await;
@@ -155,6 +157,6 @@ async fn a_connection_for_large_entries_that_falls_silent_is_replaced() {
     rig.site().await.visit(&page(0, MIB)).await;
     let (site, proxy) = rig.proxied(rig.builder().redis_timeout(Duration::from_millis(500))).await;
     let _for_ever = proxy.hold_command(reads_a_piece);
-    assert_eq!(site.get(&page(0, MIB)).await.text().len(), MIB + 1);
+    assert_eq!(site.get(&page(0, MIB)).await.body.len(), MIB + 1);
     eventually("it reconnects", async || site.stats().connections > 1).await;
 }

@@ -73,7 +73,7 @@ impl Names {
 
     /// Says that 0.1.0 had stored nothing when a later release came. It is in the slot of the namespace's token.
     pub fn new_namespace_mark(&self) -> Bytes {
-        self.name(&mut self.buffer(1), b"bus-new", Tag::NAMESPACE.0)
+        self.name(&mut self.buffer(1), b"new", Tag::NAMESPACE.0)
     }
 
     /// One of the names that a seal can have. Each is in another slot.

@@ -10,6 +10,9 @@ use super::stub::{LARGEST_INLINE, Place, Stub};
 /// The most entries that are asked for with `MGET` at one time.
 const MOST_UNBOUNDED: usize = 512;
 
+/// The same before any reply has shown how large they are.
+const MOST_UNBOUNDED_UNSEEN: usize = 128;
+
 /// Release 0.1.0 stores values of any size under an entry's name. A connection is wary of those for
 /// this many reads after it has met one, and after its start in a namespace which that release has used.
 const WARY_READS: usize = 2048;
@@ -23,6 +26,7 @@ pub(super) struct Sizes {
     unbounded_in_flight: usize,
     wary_reads_left: usize,
     has_met_oversized: bool,
+    has_seen_any: bool,
 }
 
 impl Sizes {
@@ -33,6 +37,7 @@ impl Sizes {
             unbounded_in_flight: 0,
             wary_reads_left: if is_wary { WARY_READS } else { 0 },
             has_met_oversized: false,
+            has_seen_any: false,
         }
     }
 
@@ -44,7 +49,8 @@ impl Sizes {
     /// Starts a read of `entries`. Gives the bound that its reply needs, or `None` for `MGET`.
     fn begin(&mut self, entries: usize) -> Option<usize> {
         let most = match self.wary_reads_left {
-            0 => MOST_UNBOUNDED,
+            0 if self.has_seen_any => MOST_UNBOUNDED,
+            0 => MOST_UNBOUNDED_UNSEEN,
             _ if self.has_met_oversized => 0,
             _ => MOST_UNBOUNDED_AT_THE_START,
         };
@@ -65,6 +71,7 @@ impl Sizes {
             (self.wary_reads_left, self.has_met_oversized) = (WARY_READS, true);
         }
         if let Some(mean) = found.bytes.checked_div(found.entries) {
+            self.has_seen_any = true;
             let excess = self.expected.saturating_sub(mean);
             self.expected = mean + excess - excess * found.entries.min(SMOOTHING) / SMOOTHING;
         }
