@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use levee_testkit::{Command, Proxy};
+use levee_testkit::{Command, Proxy, eventually};
 use levee_tests::site::{FROM_MEMORY, FROM_REDIS, LOADED, Rig, Site, version};
 
 /// An instance with a memory TTL of 20 s, whose proxy sees no heartbeat.
@@ -118,7 +118,8 @@ async fn a_read_that_a_load_overtakes_does_not_replace_its_entry() {
 
     // A load this slow is renewed by its first hit, while Redis still has the entry before it.
     rig.advance(2);
-    let store = proxy.hold_reply(|command: &Command| command.is_script() && command.mentions(":t:"));
+    let store =
+        proxy.hold_reply(|command: &Command| command.is_script() && command.mentions(":t:"));
     refresh.release();
     store.reached().await;
     proxy.reset_record();

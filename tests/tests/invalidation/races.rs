@@ -50,8 +50,10 @@ async fn a_load_is_not_stored_after_a_purge_that_its_instance_has_not_heard() {
 
 #[tokio::test]
 async fn a_purge_before_any_step_of_a_store_holds() {
-    let tokens: fn(&Command) -> bool = |command| command.is_script() && command.mentions("levee:test:t:");
-    let finish: fn(&Command) -> bool = |command| command.mentions("stored") && !command.mentions("levee:test:t:");
+    let tokens: fn(&Command) -> bool =
+        |command| command.is_script() && command.mentions("levee:test:t:");
+    let finish: fn(&Command) -> bool =
+        |command| command.mentions("stored") && !command.mentions("levee:test:t:");
     // A small entry is stored in the step that takes its tokens.
     let large = &format!("{TAGGED}&pad=20000");
     for (uri, step) in [(TAGGED, tokens), (large, tokens), (large, finish)] {
