@@ -157,6 +157,11 @@ impl Instance {
         self.client.fetch_all(&self.origin, keys).await
     }
 
+    /// One request, which starts when it is first polled.
+    pub(crate) fn request(&self, key: usize) -> BoxFuture<'static, Result<Bytes>> {
+        self.client.fetch_one(key)
+    }
+
     /// Requests `keys` from `tasks` tasks at once.
     pub(crate) async fn fetch_at_once(&self, keys: &[usize], tasks: usize) -> Result<()> {
         let mut running = tokio::task::JoinSet::new();
@@ -184,8 +189,7 @@ impl Instance {
     /// Compares every byte of the bodies of `keys` with the origin's.
     pub(crate) async fn verify(&self, keys: impl IntoIterator<Item = usize>) -> Result<()> {
         for key in keys {
-            let body = self.client.fetch_one(key).await?;
-            ensure!(body == self.origin.body(key), "key {key} is corrupt");
+            self.origin.verify(key, &self.request(key).await?)?;
         }
         Ok(())
     }

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use crate::contenders::Contender;
 use crate::rows::{Figures, Row};
-use crate::targets::Target;
+use crate::targets::{Target, Verdict};
 
 /// Displays as two tables: the figures, then tower-levee's targets.
 #[derive(Default)]
@@ -19,12 +20,10 @@ impl Report {
     }
 
     fn write_figures(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let columns = BTreeSet::from_iter(self.rows.iter().flat_map(|(_, row)| row.keys()));
-        write!(f, "| Path |")?;
-        for who in &columns {
-            write!(f, " {who} |")?;
-        }
-        writeln!(f, "\n|---|{}", "--:|".repeat(columns.len()))?;
+        let columns =
+            BTreeSet::from_iter(self.rows.iter().flat_map(|(_, row)| row.keys().copied()));
+        let columns = Vec::from_iter(columns);
+        write_head(f, "Path", &columns)?;
         for (row, figures) in &self.rows {
             write!(f, "| {row} |")?;
             for who in &columns {
@@ -37,15 +36,10 @@ impl Report {
     }
 
     fn write_targets(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "| Path | Target | Measured | Met |\n|---|---|---|---|")?;
+        write_targets_head(f, "Path")?;
         for (row, figures) in &self.rows {
             for target in Target::of(*row) {
-                write!(f, "| {row} | {} |", target.describe())?;
-                match target.judge(*row, figures) {
-                    Some(verdict) if verdict.met => writeln!(f, " {} | yes |", verdict.measured),
-                    Some(verdict) => writeln!(f, " {} | **no** |", verdict.measured),
-                    None => writeln!(f, " not measured | |"),
-                }?;
+                write_target(f, row, &target.describe(), target.judge(*row, figures))?;
             }
         }
         Ok(())
@@ -60,13 +54,46 @@ impl fmt::Display for Report {
     }
 }
 
+/// Begins a table with a column for each contender.
+pub(crate) fn write_head(
+    f: &mut fmt::Formatter<'_>,
+    corner: impl fmt::Display,
+    columns: &[Contender],
+) -> fmt::Result {
+    write!(f, "| {corner} |")?;
+    for who in columns {
+        write!(f, " {who} |")?;
+    }
+    writeln!(f, "\n|---|{}", "--:|".repeat(columns.len()))
+}
+
+pub(crate) fn write_targets_head(f: &mut fmt::Formatter<'_>, corner: &str) -> fmt::Result {
+    writeln!(f, "| {corner} | Target | Measured | Met |\n|---|---|---|---|")
+}
+
+pub(crate) fn write_target(
+    f: &mut fmt::Formatter<'_>,
+    subject: impl fmt::Display,
+    target: &str,
+    verdict: Option<Verdict>,
+) -> fmt::Result {
+    write!(f, "| {subject} | {target} |")?;
+    match verdict {
+        Some(verdict) if verdict.met => writeln!(f, " {} | yes |", verdict.measured),
+        Some(verdict) => writeln!(f, " {} | **no** |", verdict.measured),
+        None => writeln!(f, " not measured | |"),
+    }
+}
+
 fn with_unit(row: Row, figure: f64) -> String {
     match row {
         Row::Hot | Row::Hot2 | Row::Zipf | Row::Zipf2 | Row::Large | Row::Bypass => {
             format!("{figure:.0} ns")
         }
-        Row::Redis1 => format!("{figure:.1} µs"),
+        Row::Redis1 | Row::Batch => format!("{figure:.1} µs"),
         Row::Redis64 | Row::Wrk => format!("{:.1}k/s", figure / 1e3),
+        Row::Miss | Row::MissWait => format!("{figure:.0}"),
+        Row::JsonSize | Row::RandomSize => format!("{figure:.0} B"),
         Row::RoundTrips | Row::Allocations => format!("{figure:.2}"),
     }
 }

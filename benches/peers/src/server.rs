@@ -1,6 +1,10 @@
 //! What Redis itself says that it has done.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
+use nix::unistd::Pid;
+use redis::FromRedisValue;
 
 /// Two of Redis's own counters.
 #[derive(Clone, Copy)]
@@ -11,6 +15,9 @@ pub(crate) struct Traffic {
     pub(crate) reads: u64,
 }
 
+/// A count for each name of a command, in lower case.
+pub(crate) type Commands = BTreeMap<String, u64>;
+
 /// A connection of the benchmark's own, beside those of the contenders.
 pub(crate) struct Server(redis::Connection);
 
@@ -20,7 +27,26 @@ impl Server {
     }
 
     pub(crate) fn clear(&mut self) -> Result<()> {
-        Ok(redis::cmd("FLUSHALL").exec(&mut self.0)?)
+        Ok(redis::cmd("FLUSHALL").arg("SYNC").exec(&mut self.0)?)
+    }
+
+    pub(crate) fn ping(&mut self) -> Result<()> {
+        Ok(redis::cmd("PING").exec(&mut self.0)?)
+    }
+
+    pub(crate) fn process(&mut self) -> Result<Pid> {
+        Ok(Pid::from_raw(field(&self.info("server")?, "process_id")?))
+    }
+
+    /// Empties the server, and returns the bytes of `used_memory` that this frees.
+    pub(crate) fn weigh_and_clear(&mut self) -> Result<f64> {
+        // The buffers of other connections grow and shrink, and are no part of the data.
+        for kind in ["normal", "pubsub"] {
+            redis::cmd("CLIENT").arg(&["KILL", "TYPE", kind]).exec(&mut self.0)?;
+        }
+        let full: f64 = field(&self.info("memory")?, "used_memory")?;
+        self.clear()?;
+        Ok(full - field::<f64>(&self.info("memory")?, "used_memory")?)
     }
 
     /// Runs `work`, and returns its output with the traffic that Redis saw meanwhile.
@@ -32,9 +58,31 @@ impl Server {
         Ok((output, traffic))
     }
 
-    fn traffic(&mut self) -> Result<Traffic> {
-        let info: redis::InfoDict = redis::cmd("INFO").arg("stats").query(&mut self.0)?;
-        let counter = |name| info.get(name).with_context(|| format!("no {name} in INFO"));
-        Ok(Traffic { hits: counter("keyspace_hits")?, reads: counter("total_reads_processed")? })
+    /// The commands that have run since the last call, with those inside scripts.
+    pub(crate) fn take_commands(&mut self) -> Result<Commands> {
+        let info = self.info("commandstats")?;
+        redis::cmd("CONFIG").arg("RESETSTAT").exec(&mut self.0)?;
+        let calls = |line: &String| {
+            let name = line.strip_prefix("cmdstat_").filter(|name| !name.starts_with("config"))?;
+            let figures: String = info.get(line)?;
+            let calls = figures.strip_prefix("calls=")?.split(',').next()?;
+            Some((name.to_owned(), calls.parse().ok()?))
+        };
+        Ok(info.keys().filter_map(calls).collect())
     }
+
+    fn traffic(&mut self) -> Result<Traffic> {
+        let info = self.info("stats")?;
+        let (hits, reads) =
+            (field(&info, "keyspace_hits")?, field(&info, "total_reads_processed")?);
+        Ok(Traffic { hits, reads })
+    }
+
+    fn info(&mut self, section: &str) -> Result<redis::InfoDict> {
+        Ok(redis::cmd("INFO").arg(section).query(&mut self.0)?)
+    }
+}
+
+fn field<T: FromRedisValue>(info: &redis::InfoDict, name: &str) -> Result<T> {
+    info.get(name).with_context(|| format!("no {name} in INFO"))
 }

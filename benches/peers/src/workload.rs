@@ -12,7 +12,10 @@ use axum::body::Body;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Request, Response, Uri, header};
 use http_body_util::Full;
-use tower::Service;
+use tower::util::BoxCloneSyncService;
+use tower::{Service, ServiceExt, service_fn};
+
+use crate::bodies::Bodies;
 
 /// The length of a response's body, unless a row says otherwise.
 pub(crate) const BODY_LEN: usize = 1024;
@@ -36,63 +39,94 @@ pub(crate) const BROWSER_HEADERS: [(HeaderName, HeaderValue); 6] = [
 ];
 
 /// Static, so that threads building requests share no reference count.
-static PATHS: LazyLock<Vec<String>> =
-    LazyLock::new(|| (0..MAX_KEYS).map(|key| format!("/products/{key}")).collect());
+static PATHS: LazyLock<Vec<String>> = LazyLock::new(|| (0..MAX_KEYS).map(path).collect());
 
-pub(crate) fn path(key: usize) -> &'static str {
-    &PATHS[key]
+fn uri(key: usize) -> Uri {
+    match PATHS.get(key) {
+        Some(path) => Uri::from_static(path),
+        None => path(key).try_into().expect("the path is valid"),
+    }
+}
+
+pub(crate) fn path(key: usize) -> String {
+    format!("/products/{key}")
 }
 
 pub(crate) fn request(key: usize) -> Request<Body> {
     let mut request = Request::new(Body::empty());
-    *request.uri_mut() = Uri::from_static(path(key));
+    *request.uri_mut() = uri(key);
     request.headers_mut().extend(BROWSER_HEADERS);
     request
 }
+
+pub(crate) type SlowOrigin<B> = BoxCloneSyncService<Request<B>, Response<Full<Bytes>>, Infallible>;
 
 /// The inner service. Every key has its own body, and clones share one count of calls.
 #[derive(Clone)]
 pub(crate) struct Origin {
     pub(crate) keys: usize,
-    pub(crate) body_len: usize,
+    bodies: Bodies,
     calls: Arc<AtomicUsize>,
 }
 
 impl Origin {
     /// Serves the keys `0..keys`.
-    pub(crate) fn new(keys: usize, body_len: usize) -> Self {
-        Self { keys, body_len, calls: Arc::default() }
+    pub(crate) fn new(keys: usize, bodies: Bodies) -> Self {
+        Self { keys, bodies, calls: Arc::default() }
     }
 
-    /// The key's bytes, over and over.
+    /// The same, with bodies that are quick to make.
+    pub(crate) fn stamped(keys: usize, body_len: usize) -> Self {
+        Self::new(keys, Bodies::Stamps(body_len))
+    }
+
     pub(crate) fn body(&self, key: usize) -> Bytes {
-        let stamp = key.to_le_bytes();
-        stamp.repeat(self.body_len / stamp.len()).into()
+        self.bodies.get(key)
     }
 
     pub(crate) fn response(&self, key: usize) -> Response<Full<Bytes>> {
         let modified = UNIX_EPOCH + Duration::from_secs(1_700_000_000 + key as u64);
+        let body = self.body(key);
         Response::builder()
             .header(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))
-            .header(header::CONTENT_LENGTH, self.body_len)
+            .header(header::CONTENT_LENGTH, body.len())
             .header(header::CACHE_CONTROL, format!("public, max-age={}", TTL.as_secs()))
             .header(header::ETAG, format!("\"{key:016x}\""))
             .header(header::LAST_MODIFIED, httpdate::fmt_http_date(modified))
-            .body(Full::new(self.body(key)))
+            .body(Full::new(body))
             .expect("the headers are valid")
     }
 
     /// Checks a body's length and first bytes, which is cheap enough for a timed loop.
     pub(crate) fn recognise(&self, key: usize, body: &[u8]) -> Result<()> {
-        ensure!(
-            body.len() == self.body_len && body.starts_with(&key.to_le_bytes()),
-            "key {key} got the wrong body"
-        );
+        ensure!(self.bodies.resemble(key, body), "key {key} got the wrong body");
         Ok(())
     }
 
-    fn calls(&self) -> usize {
+    /// Checks every byte of a body.
+    pub(crate) fn verify(&self, key: usize, body: &[u8]) -> Result<()> {
+        ensure!(self.body(key) == body, "key {key} is corrupt");
+        Ok(())
+    }
+
+    pub(crate) fn calls(&self) -> usize {
         self.calls.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn count_call(&self) {
+        self.calls.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// The same origin, taking `time` for each response.
+    pub(crate) fn slowed<B: Send + 'static>(&self, time: Duration) -> SlowOrigin<B> {
+        let origin = self.clone();
+        SlowOrigin::new(service_fn(move |request| {
+            let response = origin.clone().oneshot(request);
+            async move {
+                tokio::time::sleep(time).await;
+                response.await
+            }
+        }))
     }
 
     /// Runs `work`, and fails unless it calls the origin exactly `expected` times.
@@ -119,7 +153,7 @@ impl<B> Service<Request<B>> for Origin {
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        self.calls.fetch_add(1, Ordering::Relaxed);
+        self.count_call();
         let (_, key) = request.uri().path().rsplit_once('/').expect("a path");
         ready(Ok(self.response(key.parse().expect("a numeric key"))))
     }

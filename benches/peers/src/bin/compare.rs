@@ -1,6 +1,7 @@
 //! Prints the comparison as Markdown.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
@@ -25,6 +26,10 @@ struct Args {
     /// Tokio worker threads; one leaves a second core to Redis or wrk
     #[arg(long, default_value = "1")]
     workers: NonZeroUsize,
+
+    /// A directory of JSON files for the rows that use Redis [default: packages from cargo metadata]
+    #[arg(long, value_name = "DIRECTORY")]
+    json: Option<PathBuf>,
 }
 
 fn main() -> Result<()> {
@@ -35,7 +40,7 @@ fn main() -> Result<()> {
         .build()?;
     let redis = runtime.block_on(levee_testkit::Redis::start());
     let rounds = args.rounds.map(NonZeroUsize::get);
-    let bench = Bench::new(runtime, redis.url(), args.only, rounds);
+    let bench = Bench::new(runtime, redis.url(), args.only, rounds).with_json(args.json);
 
     let mut report = Report::default();
     for row in args.rows {

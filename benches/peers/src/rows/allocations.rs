@@ -7,23 +7,24 @@ use anyhow::Result;
 
 use super::{Bench, Figures};
 use crate::contenders::{Contender, Way};
-use crate::workload::BODY_LEN;
+use crate::program;
+use crate::workload::{BODY_LEN, Origin};
 
 const HITS: usize = 10_000;
 
 pub(super) fn per_hit(bench: &Bench) -> Result<Figures> {
-    let program = env::current_exe()?.with_file_name("allocations");
+    let counter = env::current_exe()?.with_file_name("allocations");
     bench.take_turns(Way::Memory, 1, Ok, |who| {
-        let mut command = Command::new(&program);
+        let mut command = Command::new(&counter);
         command.args([&who.to_string(), &bench.url]);
-        Ok(super::last_line(&mut command)?.parse()?)
+        Ok(program::last_line(&mut command)?.parse()?)
     })
 }
 
 impl Bench {
     /// The mean allocations of a memory hit. `count` runs its argument and counts what it allocates.
     pub fn allocations(&self, who: Contender, count: fn(&mut dyn FnMut()) -> u64) -> Result<f64> {
-        let instance = self.filled(who, Way::Memory, 1, BODY_LEN)?;
+        let instance = self.filled(who, Way::Memory, &Origin::stamped(1, BODY_LEN))?;
         let keys = vec![0; HITS];
         let hits = || self.runtime.block_on(instance.fetch(&keys));
         instance.origin.expect_calls(0, || {

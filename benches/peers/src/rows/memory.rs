@@ -13,6 +13,7 @@ use super::{Bench, Figures};
 use crate::contenders::Way;
 use crate::instance::Instance;
 use crate::server::Server;
+use crate::workload::Origin;
 
 const ROUNDS: usize = 201;
 /// Wins the processor's caches back from the previous contender.
@@ -40,7 +41,7 @@ pub(super) fn nanoseconds(
     let mut rng = SmallRng::seed_from_u64(1);
 
     let prepare = |who| {
-        let instance = bench.filled(who, Way::Memory, keys, body_len)?;
+        let instance = bench.filled(who, Way::Memory, &Origin::stamped(keys, body_len))?;
         let verify = || bench.runtime.block_on(instance.verify(0..keys));
         instance.origin.expect_calls(0, verify)?;
         Ok(instance)

@@ -1,26 +1,32 @@
 //! What is measured, and the taking of turns that all rows share.
 
 mod allocations;
+mod batch;
 mod bypass;
+mod footprint;
 mod memory;
+mod miss;
 mod redis;
 mod wrk;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use tokio::runtime::Runtime;
 
+use self::miss::Until;
+use crate::bodies::Bodies;
 use crate::contenders::{Contender, Way};
 use crate::instance::Instance;
 use crate::server::Server;
 use crate::workload::{BODY_LEN, MAX_KEYS, Origin};
+use crate::{cores, json};
 
 /// A row of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -45,6 +51,16 @@ pub enum Row {
     Redis1,
     /// Round trips per Redis hit
     RoundTrips,
+    /// Round trips per miss
+    Miss,
+    /// Round trips per miss, before the response
+    MissWait,
+    /// 100 values from Redis
+    Batch,
+    /// Redis memory per entry, JSON of 3 to 30 kB
+    JsonSize,
+    /// Redis memory per entry, incompressible 1 KiB
+    RandomSize,
     /// axum under wrk
     Wrk,
     /// Bypass, for a cookie
@@ -69,6 +85,7 @@ pub struct Bench {
     url: String,
     contenders: Vec<Contender>,
     rounds: Option<usize>,
+    json: Option<PathBuf>,
 }
 
 impl Bench {
@@ -80,7 +97,12 @@ impl Bench {
         contenders: Vec<Contender>,
         rounds: Option<usize>,
     ) -> Self {
-        Self { runtime, url, contenders, rounds }
+        Self { runtime, url, contenders, rounds, json: None }
+    }
+
+    /// Takes JSON from the files in `directory`, in place of `cargo metadata`.
+    pub fn with_json(self, directory: Option<PathBuf>) -> Self {
+        Self { json: directory, ..self }
     }
 
     /// Measures one row. Fails if a request took another way than the row's, or got a wrong body.
@@ -95,17 +117,31 @@ impl Bench {
             Row::Redis64 => redis::per_second(self, 64),
             Row::Redis1 => redis::microseconds(self),
             Row::RoundTrips => redis::round_trips(self),
+            Row::Miss => miss::round_trips(self, Until::Stored),
+            Row::MissWait => miss::round_trips(self, Until::Answered),
+            Row::Batch => batch::microseconds(self),
+            Row::JsonSize => footprint::json(self),
+            Row::RandomSize => footprint::incompressible(self),
             Row::Wrk => wrk::per_second(self),
             Row::Bypass => bypass::nanoseconds(self),
             Row::Allocations => allocations::per_hit(self),
         }
     }
 
-    /// Starts a contender in front of an origin of its own, and has it store every key.
-    fn filled(&self, who: Contender, way: Way, keys: usize, body_len: usize) -> Result<Instance> {
+    /// Bodies that compress as real ones do, for the rows in which they pass through Redis.
+    fn excerpts(&self) -> Result<Bodies> {
+        Ok(Bodies::Excerpts { text: json::text(self.json.as_deref())?.into(), len: BODY_LEN })
+    }
+
+    /// Runs `work` with this process on one core, and Redis on another.
+    fn on_one_core<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        cores::apart_from(Server::connect(&self.url)?.process()?, work)
+    }
+
+    /// Starts a contender, and has it store every key of `origin`.
+    fn filled(&self, who: Contender, way: Way, origin: &Origin) -> Result<Instance> {
         self.runtime.block_on(async {
-            let origin = Origin::new(keys, body_len);
-            let instance = who.start(way, &origin, &self.url).await?;
+            let instance = who.start(way, origin, &self.url).await?;
             instance.fill().await?;
             Ok(instance)
         })
@@ -137,14 +173,4 @@ impl Bench {
         });
         Ok(medians.collect())
     }
-}
-
-/// Runs a program to its end, and returns the last line that it printed.
-fn last_line(command: &mut Command) -> Result<String> {
-    let program = command.get_program().display().to_string();
-    let output = command.stderr(Stdio::inherit()).output();
-    let output = output.with_context(|| format!("cannot run {program}"))?;
-    ensure!(output.status.success(), "{program}: {}", output.status);
-    let text = String::from_utf8(output.stdout)?;
-    Ok(text.lines().last().unwrap_or_default().to_owned())
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::{Bench, Figures};
 use crate::contenders::{Contender, Way};
 use crate::server::{Server, Traffic};
-use crate::workload::{BODY_LEN, Origin};
+use crate::workload::Origin;
 
 /// Keys that are read before the clock starts, to warm the connection.
 const WARM_UP: usize = 32;
@@ -38,8 +38,9 @@ fn cold_reads(
     let spare_keys = reads..reads + WARM_UP;
     let mut server = Server::connect(&bench.url)?;
 
+    let bodies = bench.excerpts()?;
     let store = |who| {
-        let writer = bench.filled(who, Way::Redis, spare_keys.end, BODY_LEN)?;
+        let writer = bench.filled(who, Way::Redis, &Origin::new(spare_keys.end, bodies.clone()))?;
         Ok((who, writer.origin))
     };
     let read = |(who, origin): &mut (Contender, Origin)| {
@@ -61,5 +62,5 @@ fn cold_reads(
             Ok(figure(elapsed, traffic))
         })
     };
-    bench.take_turns(Way::Redis, rounds, store, read)
+    bench.on_one_core(|| bench.take_turns(Way::Redis, rounds, store, read))
 }

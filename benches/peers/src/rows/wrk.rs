@@ -11,7 +11,8 @@ use tokio::task::JoinSet;
 use super::{Bench, Figures};
 use crate::contenders::Way;
 use crate::instance::{Caller, Instance};
-use crate::workload::{self, BODY_LEN, BROWSER_HEADERS, ROUTE};
+use crate::program;
+use crate::workload::{self, BODY_LEN, BROWSER_HEADERS, Origin, ROUTE};
 
 /// wrk runs for no less than a second.
 const ROUNDS: usize = 7;
@@ -21,7 +22,7 @@ pub(super) fn per_second(bench: &Bench) -> Result<Figures> {
     // Dropping the set stops the servers.
     let mut servers = JoinSet::new();
     let serve = |who| {
-        let instance = bench.filled(who, Way::Memory, 1, BODY_LEN)?;
+        let instance = bench.filled(who, Way::Memory, &Origin::stamped(1, BODY_LEN))?;
         let router = Router::new().route(ROUTE, instance.route.clone());
         bench.runtime.block_on(async {
             let routed = Instance::from_caller(&instance.origin, Caller::new(router.clone()));
@@ -48,7 +49,7 @@ fn wrk(address: SocketAddr) -> Result<f64> {
     }
     command.arg(format!("http://{address}{}", workload::path(0)));
 
-    let summary = super::last_line(&mut command)?;
+    let summary = program::last_line(&mut command)?;
     let numbers: Result<Vec<f64>, _> = summary.split(' ').map(str::parse).collect();
     let [requests, microseconds, bytes, errors] = numbers.context(summary.clone())?[..] else {
         bail!("wrk ended with {summary:?}");
