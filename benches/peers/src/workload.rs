@@ -1,5 +1,6 @@
 //! The requests that every contender gets, and the origin behind it.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -39,22 +40,23 @@ pub(crate) const BROWSER_HEADERS: [(HeaderName, HeaderValue); 6] = [
 ];
 
 /// Static, so that threads building requests share no reference count.
-static PATHS: LazyLock<Vec<String>> = LazyLock::new(|| (0..MAX_KEYS).map(path).collect());
+static PATHS: LazyLock<Vec<String>> = LazyLock::new(|| (0..MAX_KEYS).map(new_path).collect());
 
-fn uri(key: usize) -> Uri {
-    match PATHS.get(key) {
-        Some(path) => Uri::from_static(path),
-        None => path(key).try_into().expect("the path is valid"),
-    }
+fn new_path(key: usize) -> String {
+    format!("/products/{key}")
 }
 
-pub(crate) fn path(key: usize) -> String {
-    format!("/products/{key}")
+/// Allocates only for a key beyond [`MAX_KEYS`], as a trace has.
+pub(crate) fn path(key: usize) -> Cow<'static, str> {
+    PATHS.get(key).map_or_else(|| new_path(key).into(), Cow::from)
 }
 
 pub(crate) fn request(key: usize) -> Request<Body> {
     let mut request = Request::new(Body::empty());
-    *request.uri_mut() = uri(key);
+    *request.uri_mut() = match path(key) {
+        Cow::Borrowed(path) => Uri::from_static(path),
+        Cow::Owned(path) => path.try_into().expect("the path is valid"),
+    };
     request.headers_mut().extend(BROWSER_HEADERS);
     request
 }

@@ -42,7 +42,7 @@ struct BareGet {
 
 impl Fetch for BareGet {
     async fn fetch(&mut self, key: usize) -> Result<Bytes> {
-        let name = &workload::path(key);
+        let name = &*workload::path(key);
         if let Some(body) = self.connection.get::<_, Option<Vec<u8>>>(name).await? {
             return Ok(body.into());
         }

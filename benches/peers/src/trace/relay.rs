@@ -24,7 +24,7 @@ use tokio::runtime::Builder;
 use crate::server::{Commands, Server};
 
 /// How long a `PING` should take.
-const ROUND_TRIP: Duration = Duration::from_micros(500);
+pub(super) const ROUND_TRIP: Duration = Duration::from_micros(500);
 const PINGS: usize = 301;
 
 /// What a relay has carried.

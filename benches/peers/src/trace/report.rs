@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Job;
 use super::fleet::{INSTANCES, Outcome, Pass};
+use super::relay::ROUND_TRIP;
 use super::replay::Times;
 use crate::contenders::{Contender, STALENESS};
 use crate::report::{write_head, write_target, write_targets_head};
@@ -119,6 +120,13 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}\n", self.conditions)?;
+        let mut outcomes = self.columns.iter().flat_map(|(_, outcomes)| outcomes);
+        if outcomes.any(|outcome| outcome.ping.abs_diff(ROUND_TRIP) > ROUND_TRIP / 10) {
+            writeln!(
+                f,
+                "**A `PING` was over 10% off {ROUND_TRIP:?}. Run again on a quiet machine.**\n"
+            )?;
+        }
         for pass in Pass::ALL {
             self.write_figures(f, pass)?;
             writeln!(f)?;
