@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::{Bench, Figures};
 use crate::contenders::{Contender, Way};
 use crate::program;
+use crate::server::Server;
 use crate::workload::{BODY_LEN, Origin};
 
 const HITS: usize = 10_000;
@@ -15,6 +16,8 @@ const HITS: usize = 10_000;
 pub(super) fn per_hit(bench: &Bench) -> Result<Figures> {
     let counter = env::current_exe()?.with_file_name("allocations");
     bench.take_turns(Way::Memory, 1, Ok, |who| {
+        // hitbox would find the last round's entry in Redis, and never take it into memory.
+        Server::connect(&bench.url)?.clear()?;
         let mut command = Command::new(&counter);
         command.args([&who.to_string(), &bench.url]);
         Ok(program::last_line(&mut command)?.parse()?)
