@@ -83,10 +83,12 @@ impl Pipeline {
             let answers = Box::pin(run_in_place(vec![(self.tiers, load)], None)).await;
             return answers.into_iter().next().expect("each key has an answer");
         }
-        self.fetch_after(None, load, mode).await
+        let may_guess = mode == FetchMode::Shared;
+        let guess = may_guess.then(|| self.tiers.guess_empty()).flatten();
+        self.fetch_after(guess, load, mode).await
     }
 
-    /// The same for a request that may have `read` both tiers already.
+    /// The same for a request that may have `read` both tiers already, or guessed what they have.
     async fn fetch_after<L: Load>(
         mut self,
         mut read: Option<Found>,

@@ -42,6 +42,26 @@ async fn a_miss_takes_three_round_trips_and_three_commands() {
 }
 
 #[tokio::test]
+async fn where_misses_are_common_the_read_and_the_lease_take_one_round_trip() {
+    let (_redis, proxy, far, near) = start().await;
+    let get = async |cache: &Cache, key: u32, value: u32| {
+        proxy.reset_record();
+        let found = cache
+            .get_or_load(format!("single {key}"), MINUTE, async move || Ok::<_, Infallible>(value))
+            .await;
+        cache.settle().await;
+        *found.unwrap()
+    };
+    batch(&far, 1..101).await;
+    assert_eq!((get(&far, 1, 7).await, proxy.round_trips(|_| true)), (7, 2));
+    assert_eq!(get(&near, 1, 0).await, 7);
+
+    get(&near, 2, 8).await;
+    assert_eq!((get(&far, 2, 0).await, proxy.round_trips(|_| true)), (8, 1));
+    assert_eq!(far.stats().total.redis_hits, 1);
+}
+
+#[tokio::test]
 async fn a_hundred_cold_keys_take_three_round_trips() {
     let (_redis, proxy, far, near) = start().await;
     batch(&far, 1..101).await;

@@ -3,7 +3,7 @@
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -18,6 +18,11 @@ const SWEEP_INTERVAL: u64 = 256;
 const ENOUGH_UNSTORED: u32 = 3;
 
 const HAS_STORED: u32 = u32::MAX;
+
+/// A read that finds nothing in Redis adds this to its route's score, and any other takes one off. So the
+/// score rises while over a quarter of reads find nothing.
+const EMPTY_READ: u8 = 3;
+const OFTEN_EMPTY: u8 = 32;
 
 /// What a request says of its route.
 #[derive(Clone, Copy, Default)]
@@ -40,6 +45,8 @@ pub(crate) struct Route {
     limit: Option<Arc<LayerLimit>>,
     /// How many successful responses could not be stored, or [`HAS_STORED`].
     unstored: AtomicU32,
+    /// See [`EMPTY_READ`].
+    empty_reads: AtomicU8,
 }
 
 #[derive(Default)]
@@ -93,7 +100,12 @@ impl Routes {
         if routes.len() >= MOST_ROUTES {
             (hash, unstored) = (routes.hasher().hash_one((layer, limit)), HAS_STORED);
         }
-        let route = Route { id: *misses, limit: name.limit.cloned(), unstored: unstored.into() };
+        let route = Route {
+            id: *misses,
+            limit: name.limit.cloned(),
+            unstored: unstored.into(),
+            empty_reads: 0.into(),
+        };
         routes.entry(hash).or_insert_with(|| Arc::new(route)).clone()
     }
 }
@@ -110,7 +122,28 @@ impl Route {
 
     /// An entry of this route has been made, here or elsewhere. So it stays within the limit.
     pub fn note_stored(&self) {
-        self.unstored.store(HAS_STORED, Relaxed);
+        if self.unstored.load(Relaxed) != HAS_STORED {
+            self.unstored.store(HAS_STORED, Relaxed);
+        }
+    }
+
+    /// Counts a read of Redis for a key that memory lacks.
+    pub fn note_read(&self, is_empty: bool) {
+        let score = self.empty_reads.load(Relaxed);
+        let new = if is_empty {
+            (score + EMPTY_READ).min(2 * OFTEN_EMPTY)
+        } else {
+            score.saturating_sub(1)
+        };
+        // Every request of the route reads this line, so it is written only if it changes.
+        if new != score {
+            self.empty_reads.store(new, Relaxed);
+        }
+    }
+
+    /// Whether Redis so often lacks its keys that asking for the lease need not wait for the read.
+    pub fn is_often_empty(&self) -> bool {
+        self.empty_reads.load(Relaxed) >= OFTEN_EMPTY
     }
 
     pub(super) fn note_unstored(&self) {

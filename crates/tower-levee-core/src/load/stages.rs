@@ -27,11 +27,17 @@ pub(crate) struct Found {
     /// The stamp of what Redis has. `None` if Redis is away or has failed, and then the request
     /// does not ask it again.
     pub stamp: Option<Stamp>,
+    /// Redis has yet to be read, and is only expected to have nothing.
+    pub is_guess: bool,
 }
 
 impl Found {
     pub fn without_redis(copy: Option<Arc<Entry>>) -> Self {
-        Self { entry: copy, source: Source::Memory, stamp: None }
+        Self { entry: copy, source: Source::Memory, stamp: None, is_guess: false }
+    }
+
+    pub fn guessed() -> Self {
+        Self { stamp: Some(Stamp::default()), is_guess: true, ..Self::without_redis(None) }
     }
 }
 

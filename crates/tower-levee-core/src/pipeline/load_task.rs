@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::maybe_done;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tracing::{Instrument, info_span};
@@ -15,7 +16,7 @@ use super::tiers::Tiers;
 use crate::instance::Parts;
 use crate::load::*;
 use crate::model::{Entry, Key, PurgeKind, Source, Start};
-use crate::remote::{Fence, Outcome};
+use crate::remote::{Fence, Outcome, Stamp};
 use crate::runtime::Time;
 use crate::telemetry::{Event, contain_panic};
 
@@ -179,7 +180,9 @@ impl LoadTask {
             permit_without_lease(tiers, Fence::Unchanged(seen))
         } else {
             self.check_for_newer()?;
-            let lease = timeout(tiers.parts().config.load_timeout, self.take_lease(audience)).await;
+            let lease =
+                timeout(tiers.parts().config.load_timeout, self.read_and_take_lease(audience))
+                    .await;
             lease.map_err(|_| Landing::Refused(Refusal::TimedOut))??
         };
         let launch = |keys, need| self.launch(keys, need, slot);
@@ -237,6 +240,29 @@ impl LoadTask {
         };
         let newer = self.tiers.copy().filter(is_newer);
         newer.map_or(Ok(()), |copy| Err(Landing::Entry(copy, Source::Memory)))
+    }
+
+    /// Takes the lease. If the request has only guessed that Redis has nothing, it is read meanwhile.
+    async fn read_and_take_lease(
+        &self,
+        audience: Audience,
+    ) -> Result<Option<WritePermit>, Landing> {
+        if !self.found.is_guess {
+            return self.take_lease(audience).await;
+        }
+        let mut read = pin!(self.tiers.read_redis(None));
+        let mut lease = pin!(maybe_done(self.take_lease(audience)));
+        let found = tokio::select! {
+            biased;
+            found = &mut read => found,
+            () = &mut lease => read.await,
+        };
+        if found.stamp.is_none_or(|stamp| stamp == Stamp::default()) {
+            lease.as_mut().await;
+            return lease.take_output().expect("it is done");
+        }
+        // Whatever is there may be able to stand in, or be revalidated, if the request starts again.
+        Err(found.entry.map_or(Landing::StartAgain, |entry| Landing::Entry(entry, found.source)))
     }
 
     /// Takes the lease, or waits until its holder's load settles the matter. If Redis fails, the

@@ -76,7 +76,7 @@ impl Tiers {
         if is_enough || !may_ask_redis || self.redis_has_failed {
             // Should the copy lapse before it is served, the lease finds out what Redis has.
             let stamp = (may_ask_redis && !self.redis_has_failed).then(Stamp::default);
-            return Found { entry: copy, source: Source::Memory, stamp };
+            return Found { entry: copy, source: Source::Memory, stamp, is_guess: false };
         }
         let found = if self.parts.link.first_attempt().await {
             self.share_read(copy).await
@@ -85,6 +85,14 @@ impl Tiers {
         };
         self.redis_has_failed = found.stamp.is_none();
         found
+    }
+
+    /// What the tiers are taken to have, if Redis most likely has nothing. The read is then sent together
+    /// with the request for the lease, which spares a miss one round trip.
+    pub fn guess_empty(&self) -> Option<Found> {
+        // A nested request would take a slot for what may be a hit.
+        let is_likely = self.route.is_often_empty() && self.was_confirmed && !self.scope.is_load();
+        (is_likely && self.copy().is_none()).then(Found::guessed)
     }
 
     /// Reads the keys of a batch in one go. Then it turns to each, and shows `visit` what is found.
@@ -163,6 +171,9 @@ impl Tiers {
     fn absorb(&self, reading: Option<Reading>, copy: Option<Arc<Entry>>, start: Start) -> Found {
         let Parts { ledger, link, config, .. } = &*self.parts;
         let Some(reading) = reading else { return Found::without_redis(copy) };
+        if copy.is_none() {
+            self.route.note_read(reading.stamp == Stamp::default());
+        }
         // A member hears of every purge, so for its copies a missing token only means eviction.
         let is_member = start.time < link.trust().confirmed_until;
         let is_purged = |copy: &Entry| {
@@ -187,7 +198,7 @@ impl Tiers {
             _ => None,
         };
         let source = if confirmed.is_some() { Source::Redis } else { Source::Memory };
-        Found { entry: confirmed.or(copy), source, stamp: Some(reading.stamp) }
+        Found { entry: confirmed.or(copy), source, stamp: Some(reading.stamp), is_guess: false }
     }
 
     /// Decodes what a read found, and copies it into memory.
