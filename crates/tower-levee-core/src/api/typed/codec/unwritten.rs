@@ -2,13 +2,15 @@
 //! back empty, and serializing the copy cannot show that.
 //!
 //! A struct tells its deserializer which names it reads. One that it has not written is either such a
-//! field or an alias. Offering it after the written ones tells which: an alias is refused as a
-//! duplicate, and a field has its value asked for.
+//! field or an alias. Offering it each of its names tells which: it takes an alias for the same field
+//! as one of the written names.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
+use std::hash::BuildHasher;
 
 use foldhash::HashSet;
+use foldhash::quality::FixedState;
 use serde::Serialize;
 use serde::de::{
     DeserializeOwned, DeserializeSeed, Deserializer, EnumAccess, Error, IntoDeserializer,
@@ -22,31 +24,37 @@ pub(super) fn has_unwritten_field<T: Serialize + DeserializeOwned>(value: &T) ->
     else {
         return true;
     };
-    let trial =
-        Trial { accounted_for: written.into(), has_offered: false.into(), was_taken: false.into() };
+    let trial = Trial { written, ..Trial::default() };
     // Each pass ends with the first name that it offers.
     loop {
         let mut deserializer = rmp_serde::Deserializer::from_read_ref(&bytes);
         let _ = T::deserialize(trial.watch(&mut deserializer));
-        if trial.was_taken.get() || !trial.has_offered.take() {
-            return trial.was_taken.get();
+        if !trial.has_offered.take() {
+            return !trial.other_fields.borrow().is_subset(&trial.written_fields.borrow());
         }
     }
 }
 
+/// A struct's name, and the names that it reads.
+type Reads = (&'static str, &'static [&'static str]);
+
+#[derive(Default)]
 struct Trial {
-    accounted_for: RefCell<HashSet<FieldName>>,
+    written: HashSet<FieldName>,
+    offered: RefCell<HashSet<(Reads, &'static str)>>,
     has_offered: Cell<bool>,
-    was_taken: Cell<bool>,
+    /// The fields that the written names stand for, as hashes.
+    written_fields: RefCell<HashSet<u64>>,
+    /// The same for the other names.
+    other_fields: RefCell<HashSet<u64>>,
 }
 
 /// Wraps each of serde's deserializing traits, to follow a value down to its structs.
 struct Watched<'a, X> {
     inner: X,
     trial: &'a Trial,
-    /// For the visitor and the map of a struct: its name, and the fields that it reads.
-    reads: (&'static str, &'static [&'static str]),
-    is_offering: bool,
+    /// Empty, except for the visitor and the map of a struct.
+    reads: Reads,
 }
 
 impl Trial {
@@ -54,12 +62,16 @@ impl Trial {
         self.watch_struct(inner, ("", &[]))
     }
 
-    fn watch_struct<X>(
-        &self,
-        inner: X,
-        reads: (&'static str, &'static [&'static str]),
-    ) -> Watched<'_, X> {
-        Watched { inner, trial: self, reads, is_offering: false }
+    fn watch_struct<X>(&self, inner: X, reads: Reads) -> Watched<'_, X> {
+        Watched { inner, trial: self, reads }
+    }
+
+    /// The next name to offer to a struct. One that has written all its names needs no trial.
+    fn next_name(&self, reads @ (name, fields): Reads) -> Option<&'static str> {
+        if fields.iter().all(|&field| self.written.contains(&(name, field))) {
+            return None;
+        }
+        fields.iter().copied().find(|&field| self.offered.borrow_mut().insert((reads, field)))
     }
 }
 
@@ -155,23 +167,23 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Watched<'_, A> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, A::Error> {
-        let (name, fields) = self.reads;
-        let is_new =
-            |field: &&&'static str| self.trial.accounted_for.borrow_mut().insert((name, **field));
-        let is_at_end = self.inner.size_hint() == Some(0);
-        let Some(field) = fields.iter().filter(|_| is_at_end).find(is_new) else {
-            return self.inner.next_key_seed(self.trial.watch(seed));
+        let Self { trial, reads, .. } = *self;
+        let Some(name) = trial.next_name(reads) else {
+            return self.inner.next_key_seed(trial.watch(seed));
         };
-        self.is_offering = true;
-        self.trial.has_offered.set(true);
-        seed.deserialize(field.into_deserializer()).map(Some)
+        trial.has_offered.set(true);
+        // A derived struct reads its keys as an enum, which has a variant for each field.
+        let key = seed.deserialize(IntoDeserializer::<A::Error>::into_deserializer(name))?;
+        let fields = match trial.written.contains(&(reads.0, name)) {
+            true => &trial.written_fields,
+            false => &trial.other_fields,
+        };
+        let field = FixedState::default().hash_one((reads, std::mem::discriminant(&key)));
+        fields.borrow_mut().insert(field);
+        Err(Error::custom("the pass has ended"))
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        if self.is_offering {
-            self.trial.was_taken.set(true);
-            return Err(Error::custom("the field was never written"));
-        }
         self.inner.next_value_seed(self.trial.watch(seed))
     }
 }
