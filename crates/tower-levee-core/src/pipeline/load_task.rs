@@ -34,11 +34,13 @@ pub(super) struct LoadTask {
     need: SlotNeed,
     /// See [`Scope::wanted_life`].
     wanted_life: Option<Duration>,
+    /// It is a refresh that its caller runs, and so waits for.
+    is_inline_refresh: bool,
 }
 
 impl LoadTask {
     pub fn new(tiers: Tiers, seat: Option<Seat>, found: Found, need: SlotNeed) -> Self {
-        Self { tiers, seat, found, need, wanted_life: None }
+        Self { tiers, seat, found, need, wanted_life: None, is_inline_refresh: false }
     }
 
     /// Runs a request's load in a task of its own, which can outlive the request. A nested load
@@ -62,6 +64,7 @@ impl LoadTask {
     pub async fn refresh<L: Load>(mut self, flight: Flight<Landing>, load: L, old: &Entry) {
         // The new entry should outlast the old one by as long as that has lived.
         self.wanted_life = Some(old.fresh_until() - self.tiers.now() + old.meta().lifetime.fresh);
+        self.is_inline_refresh = !load.outlives_caller();
         self.run(Party::new(Some(flight), None), load, None).await;
     }
 
@@ -256,6 +259,10 @@ impl LoadTask {
             );
             let outcome = match attempt.await {
                 Ok(LeaseAttempt::Granted(permit)) => return Ok(Some(permit)),
+                // Another instance is refreshing, and the caller has a value already.
+                Ok(LeaseAttempt::Waited(None)) if self.is_inline_refresh => {
+                    return Err(Landing::StartAgain);
+                }
                 Ok(LeaseAttempt::Waited(outcome)) => {
                     is_polling = outcome.is_none();
                     outcome.unwrap_or(Outcome::Released)
