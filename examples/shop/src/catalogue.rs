@@ -1,24 +1,51 @@
-//! The handlers. A page is tagged with what it shows, and an edit invalidates what it changes.
+//! The handlers. A page inherits the tags of the parts that it reads, and an edit invalidates what
+//! it changes.
 
 use axum::{
-    Extension, Json, Router,
+    Json, Router,
     extract::{Path, State},
-    http::{StatusCode, header},
-    response::{IntoResponse, Response},
+    http::StatusCode,
     routing::{get, put},
 };
 use deadpool_postgres::tokio_postgres::types::ToSql;
-use tower_levee::{Cache, CachePolicy};
+use serde::Serialize;
+use tower_levee::{Cache, Cached};
 
-use crate::database::Database;
-
-type Result<T> = std::result::Result<T, StatusCode>;
+use crate::{
+    database::{Database, Result},
+    parts::{Parts, category_tag, product_tag},
+};
 
 /// What the handlers share.
 #[derive(Clone)]
 pub struct Shop {
     pub database: Database,
+    pub parts: Parts,
     pub cache: Cache,
+}
+
+#[derive(Serialize)]
+struct ProductPage {
+    id: i32,
+    name: String,
+    category: Cached<String>,
+    price_cents: i32,
+    also_bought: Option<Vec<String>>,
+}
+
+#[derive(Serialize)]
+struct CategoryPage {
+    id: i32,
+    name: Cached<String>,
+    best_sellers: Option<Vec<BestSeller>>,
+}
+
+#[derive(Serialize)]
+struct BestSeller {
+    id: i32,
+    name: String,
+    price_cents: i32,
+    sold: i64,
 }
 
 /// The routes that read.
@@ -37,20 +64,30 @@ pub fn edits(shop: Shop) -> Router {
         .with_state(shop)
 }
 
-async fn product(State(shop): State<Shop>, Path(id): Path<i32>) -> Result<Response> {
-    let row = shop.database.row(include_str!("product.sql"), &[&id]).await?;
-    let policy = CachePolicy::new().tag(product_tag(id)).tag(category_tag(row.get("category_id")));
-    Ok(page(row.get("page"), policy))
+async fn product(State(shop): State<Shop>, Path(id): Path<i32>) -> Result<Json<ProductPage>> {
+    let product = shop.parts.products(vec![id]).await?.remove(&id).ok_or(StatusCode::NOT_FOUND)?;
+    let category = shop.parts.category_name(product.category_id).await?;
+    // These are not read as parts, or a change of price would end a page that shows only the name.
+    let others = shop.database.read(include_str!("product.sql"), &[&id]).await?;
+    Ok(Json(ProductPage {
+        id,
+        name: product.name.clone(),
+        category,
+        price_cents: product.price_cents,
+        also_bought: list(others.iter().map(|row| row.get("name"))),
+    }))
 }
 
-async fn category(State(shop): State<Shop>, Path(id): Path<i32>) -> Result<Response> {
-    let row = shop.database.row(include_str!("category.sql"), &[&id]).await?;
-    // The page shows the prices of its best sellers, so it carries their tags too.
-    let mut policy = CachePolicy::new().tag(category_tag(id));
-    for product in row.get::<_, Vec<i32>>("product_ids") {
-        policy = policy.tag(product_tag(product));
-    }
-    Ok(page(row.get("page"), policy))
+async fn category(State(shop): State<Shop>, Path(id): Path<i32>) -> Result<Json<CategoryPage>> {
+    let name = shop.parts.category_name(id).await?;
+    let ranking = shop.database.read(include_str!("category.sql"), &[&id]).await?;
+    let products = shop.parts.products(ranking.iter().map(|row| row.get("id")).collect()).await?;
+    let best_sellers = ranking.iter().filter_map(|row| {
+        let (id, sold) = (row.get("id"), row.get("sold"));
+        let product = products.get(&id)?;
+        Some(BestSeller { id, name: product.name.clone(), price_cents: product.price_cents, sold })
+    });
+    Ok(Json(CategoryPage { id, name, best_sellers: list(best_sellers) }))
 }
 
 async fn set_price(
@@ -84,7 +121,7 @@ async fn edit(
 ) -> Result<StatusCode> {
     // In a task of its own, so that a caller who hangs up cannot part the two steps.
     let task = tokio::spawn(async move {
-        shop.database.row(sql, &[&id, &value]).await?;
+        shop.database.write(sql, &[&id, &value]).await?;
         match shop.cache.invalidate_tag(tag).await {
             Ok(()) => Ok(StatusCode::NO_CONTENT),
             // The edit stands. The invalidation is queued until Redis is back.
@@ -97,14 +134,7 @@ async fn edit(
     task.await.unwrap_or(Err(StatusCode::INTERNAL_SERVER_ERROR))
 }
 
-fn page(json: String, policy: CachePolicy) -> Response {
-    ([(header::CONTENT_TYPE, "application/json")], Extension(policy), json).into_response()
-}
-
-fn product_tag(id: i32) -> String {
-    format!("product:{id}")
-}
-
-fn category_tag(id: i32) -> String {
-    format!("category:{id}")
+/// An empty list is shown as `null`.
+fn list<T>(items: impl Iterator<Item = T>) -> Option<Vec<T>> {
+    Some(Vec::from_iter(items)).filter(|items| !items.is_empty())
 }

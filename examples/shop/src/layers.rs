@@ -26,12 +26,13 @@ use tower_http::{
 use tower_levee::{Cache, HttpCacheLayer};
 use tracing::Level;
 
+use crate::parts::TTL;
+
 /// Caches pages that look the same to every caller.
 pub fn cached(pages: Router, cache: &Cache) -> Router {
     pages.route_layer(
         HttpCacheLayer::new(cache)
-            // Edits invalidate what they change, so the TTL can be long.
-            .ttl(Duration::from_secs(600))
+            .ttl(TTL)
             .stale_if_error(Duration::from_secs(60))
             // Without this, a request with `Authorization` would bypass the cache.
             .shared()

@@ -1,11 +1,13 @@
 //! A catalogue over PostgreSQL, cached by tower-levee. Start it with `examples/shop/run`.
 //!
-//! [`layers`] puts the cache in its place, and [`catalogue`] tags and invalidates.
+//! [`layers`] puts the cache in its place, [`parts`] caches and tags rows, and [`catalogue`] makes
+//! pages of them and invalidates.
 
 mod catalogue;
 mod database;
 mod gauge;
 mod layers;
+mod parts;
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -18,7 +20,7 @@ use tokio::{
 use tower_levee::Cache;
 use tracing::level_filters::LevelFilter;
 
-use crate::{catalogue::Shop, database::Database, gauge::Gauge};
+use crate::{catalogue::Shop, database::Database, gauge::Gauge, parts::Parts};
 
 /// One instance of the shop.
 #[derive(Parser)]
@@ -57,11 +59,12 @@ async fn main() -> anyhow::Result<()> {
     }
     let cache = cache.build()?;
 
-    // Two spare connections, so that writes get through while every load slot is taken.
-    let database = Database::new(&settings.database_url, settings.max_loads + 2)?;
-    let shop = Shop { database, cache: cache.clone() };
-
     let gauge = Gauge::default();
+    // Two spare connections, so that writes get through while every load slot is taken.
+    let database = Database::new(&settings.database_url, settings.max_loads + 2, gauge.clone())?;
+    let parts = Parts::new(database.clone(), (!settings.no_cache).then_some(&cache));
+    let shop = Shop { database, parts, cache: cache.clone() };
+
     let mut pages = gauge.watch(catalogue::pages(shop.clone()));
     if !settings.no_cache {
         pages = layers::cached(pages, &cache);
