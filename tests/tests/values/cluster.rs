@@ -1,7 +1,7 @@
 //! A cluster gives the same results as one server.
 
 use levee_testkit::Cluster;
-use levee_tests::fleet::{instances, patient};
+use levee_tests::fleet::{MINUTE, instances, patient};
 use tower_levee::Cache;
 
 use crate::{absent, batches, many_tags};
@@ -10,7 +10,9 @@ use crate::{absent, batches, many_tags};
 #[tokio::test]
 async fn batches_and_many_tags_work_across_shards() {
     let cluster = Cluster::start().await;
-    let caches: [Cache; 3] = instances(3, patient(cluster.url())).await.try_into().unwrap();
+    // On a busy machine, a thousand stores can hold up a heartbeat for longer than the default.
+    let builder = patient(cluster.url()).memory_ttl(MINUTE);
+    let caches: [Cache; 3] = instances(3, builder).await.try_into().unwrap();
     let clear = async || caches[0].clear().await.unwrap();
 
     batches::load_cold_keys(&caches).await;

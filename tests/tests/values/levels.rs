@@ -145,7 +145,6 @@ async fn keep_reading(caches: &[Cache], clock: &Clock, kinds: [Kind; 3], ttls: [
         }
     }
     let loads = levels.loads.lock().unwrap();
-    println!("{kinds:?} {ttls:?}: {loads:?}");
     for (depth, times) in loads.iter().enumerate() {
         let life = *ttls[depth..].iter().min().unwrap();
         // A part whose life is no multiple of this one's cuts some lives short, but none to a sliver.
