@@ -109,7 +109,7 @@ async fn the_same_fields_in_another_order_or_with_an_alias_are_read() {
 
 #[tokio::test]
 async fn during_a_deploy_each_version_gets_its_own_rows_from_a_batch() {
-    let (_rig, caches) = fleet::<2>().await;
+    let (rig, caches) = fleet::<2>().await;
     let (old, new) = (item!(id: u8 = 1), item!(id: u8 = 1, note: Option<u8> = Some(2)));
     for _ in 0..4 {
         let (old, new) = (old.clone(), new.clone());
@@ -118,6 +118,9 @@ async fn during_a_deploy_each_version_gets_its_own_rows_from_a_batch() {
         settle(&caches).await;
         let load = async move |_| Ok::<_, ()>([(1, new.clone()), (2, new)]);
         assert_eq!(ok(caches[1].get_or_load_many([1, 2], MINUTE, load)).await[&2].note, Some(2));
+        settle(&caches).await;
+        // Long enough for the next hits to visit Redis.
+        rig.advance(7);
         settle(&caches).await;
     }
     assert_eq!(caches.each_ref().map(|cache| cache.stats().total.loads), [2, 2]);

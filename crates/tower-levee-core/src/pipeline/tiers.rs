@@ -188,13 +188,16 @@ impl Tiers {
         // A later load here may not have reached Redis, yet or at all.
         let is_outdated =
             |theirs: &Record| copy.as_ref().is_some_and(|ours| ours.replaces(&theirs.meta));
+        let confirm_copy = || copy.clone().inspect(|copy| copy.confirm(start.time, config));
         let confirmed = match reading.record {
             Some((record, validity)) if !is_outdated(&record) => {
-                self.promote(record, validity, start)
+                // During a deploy, another version of the type has the key too. If each version took
+                // the other's entry for a reason to load, they would replace each other's on and on.
+                let has_tokens = copy.as_ref().is_some_and(|copy| copy.tokens().get().is_some());
+                let may_keep = has_tokens && reading.copy_tokens == Validity::Valid;
+                self.promote(record, validity, start).or_else(|| may_keep.then(confirm_copy)?)
             }
-            _ if reading.confirms_copy => {
-                copy.clone().inspect(|copy| copy.confirm(start.time, config))
-            }
+            _ if reading.confirms_copy => confirm_copy(),
             _ => None,
         };
         let source = if confirmed.is_some() { Source::Redis } else { Source::Memory };
