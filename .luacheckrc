@@ -1,8 +1,9 @@
 -- The scripts run inside Redis. Some files are put before others, which use what they define.
 std = "lua51"
-read_globals = { "redis", "KEYS", "ARGV" }
+read_globals = { "redis", "KEYS", "ARGV", "read_any_type" }
 
 local defined_in = {
+  any_type = { "read_any_type" },
   tokens = { "take_tokens" },
   ending = { "fence_holds", "release" },
   counter = { "COUNTER_TTL", "allow_writes", "read_counter", "write_counter" },
@@ -13,6 +14,7 @@ local defined_in = {
   },
 }
 local put_before = {
+  any_type = {},
   tokens = {},
   ending = {},
   take_tokens = { "tokens" },

@@ -64,8 +64,7 @@ async fn all_that_is_in_redis_expires_by_itself() {
     assert_eq!(site.visit("/item?tags=a").await.label(), LOADED);
     site.invalidate_tag("unrelated").await.unwrap();
     let bus = ["", "-log{levee:test:bus}", "-members{levee:test:bus}", "-seal{0}"];
-    let mut bus = bus.map(|name| format!("levee:test:bus{name}")).to_vec();
-    bus.push(format!("levee:test:new:{{{:032}}}", 0));
+    let bus = bus.map(|name| format!("levee:test:bus{name}"));
     eventually("only the bus is left", async || rig.redis.keys("*").await == bus).await;
     for key in bus {
         assert!(rig.redis.command(&["PTTL", &key]).await.int() > 0, "{key}");

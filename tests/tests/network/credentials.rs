@@ -120,6 +120,28 @@ async fn a_source_that_outlasts_several_attempts_to_connect_is_asked_once() {
     assert_eq!(service.calls(), 1);
 }
 
+#[tokio::test]
+async fn a_call_that_hangs_is_given_up_after_ten_seconds() {
+    let redis = Redis::builder().config("requirepass word").start().await;
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counted = calls.clone();
+    let builder = patient(redis.url()).redis_credentials(move || {
+        let is_first = counted.fetch_add(1, SeqCst) == 0;
+        async move {
+            if is_first {
+                std::future::pending::<()>().await;
+            }
+            Ok::<_, std::io::Error>(("", "word"))
+        }
+    });
+    let cache = builder.build().unwrap();
+    eventually("it asks", async || calls.load(SeqCst) == 1).await;
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(10)).await;
+    tokio::time::resume();
+    eventually("it connects", async || cache.health().is_healthy()).await;
+}
+
 #[test]
 fn credentials_from_two_places_or_without_a_redis_are_refused() {
     let source = || async { Ok::<_, std::io::Error>(("app", "secret")) };

@@ -46,7 +46,9 @@ async fn an_instance_whose_reads_keep_failing_says_so() {
 
 #[tokio::test]
 async fn an_instance_whose_stores_keep_failing_says_so() {
-    assert_denial_reported("hset", "stores keep failing").await;
+    for command in ["hset", "hget", "rename"] {
+        assert_denial_reported(command, "stores keep failing").await;
+    }
     let limit = |bytes| ["CONFIG", "SET", "maxmemory", bytes];
     assert_reported(&limit("1"), &limit("0"), "stores keep failing: OOM", "allkeys-lru").await;
 }

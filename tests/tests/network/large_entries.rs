@@ -19,7 +19,6 @@ fn writes_a_piece(command: &Command) -> bool {
 
 /// Stores every large entry whole under its own name, as release 0.1.0 does.
 pub async fn store_whole(rig: &Rig) {
-    rig.redis.command(&["DEL", &rig.key('n').await]).await;
     let join = "local fields, pieces = redis.call('HKEYS', KEYS[2]), {}
         local function start(field) return tonumber(string.match(field, ':(%d+)')) end
         table.sort(fields, function(a, b) return start(a) < start(b) end)

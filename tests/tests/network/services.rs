@@ -143,3 +143,34 @@ async fn a_url_that_leads_to_a_replica_is_refused_with_the_remedy() {
     eventually("health names the remedy", names_remedy).await;
     assert_eq!(cache.stats().connections, 0);
 }
+
+#[tokio::test]
+async fn a_url_that_does_not_fit_its_server_is_refused_with_the_remedy() {
+    let (cluster, one) = (Cluster::start().await, Redis::start().await);
+    let full = Redis::builder().config("maxclients 2").start().await;
+    let tls = Redis::builder().tls(&levee_testkit::Certificates::generate()).start().await;
+    for (url, remedy) in [
+        (cluster.nodes()[0].url() + "/3", "only database 0"),
+        (one.url().replace("redis:", "redis-cluster:"), "not a cluster"),
+        (full.url(), "raise `maxclients`"),
+        (tls.url(), "private CA"),
+    ] {
+        let cache = patient(url).build().unwrap();
+        eventually(remedy, async || cache.health().remedy.is_some_and(|it| it.contains(remedy)))
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_purge_outwaits_an_instance_that_listens_to_the_other_set_of_channels() {
+    let (redis, origin) = (Redis::start().await, Backend::default());
+    let (proxy, mut sites) = (Proxy::start(&redis).await, Vec::new());
+    for restrictions in [&[KeysBySlot, ChannelsBySlot][..], &[]] {
+        proxy.restrict(restrictions);
+        sites.push(Site::new(connected(patient(proxy.url())).await, &origin));
+    }
+    sites[0].visit(&page(0, 0)).await;
+    let new = origin.bump();
+    sites[1].invalidate_tag("a").await.unwrap();
+    assert_eq!(version(&sites[0].get(&page(0, 0)).await), new);
+}

@@ -72,7 +72,7 @@ impl InvalidateError {
 impl fmt::Display for InvalidateError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.0 {
-            Kind::Queued => "Redis is unreachable: the invalidation holds on this instance and is queued for the fleet",
+            Kind::Queued => "Redis is away or refuses it: the invalidation holds on this instance and is queued for the fleet",
             Kind::ShutDown => "the cache was shut down before the invalidation reached Redis",
             Kind::Unacknowledged => "Redis has the invalidation, but not every instance acknowledged it within 5 s",
             Kind::BadArgument(problem) => problem,

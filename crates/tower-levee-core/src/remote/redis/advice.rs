@@ -40,7 +40,7 @@ impl Adviser {
             } else if fault.was_answered() {
                 "check that the server is Redis 6.2 or later, and that any proxy passes the commands that docs/redis.md lists"
             } else {
-                "check that Redis is running and reachable, and that it answers within `redis_timeout`"
+                "check that Redis is running and reachable, that it answers within `redis_timeout`, and that the URL has `rediss` if and only if the port has TLS"
             }
             .to_owned()
         })
@@ -75,6 +75,15 @@ impl Adviser {
             "Redis takes commands but delivers no messages: check that the user may `SUBSCRIBE`, that Redis is not full, and that any proxy passes pub/sub".to_owned()
         } else if is(Fault::saturated()) {
             "the link to Redis is too slow for the traffic: raise `memory_capacity`, or lower `max_entry_size`".to_owned()
+        } else if mentions(&["max number of clients"]) {
+            "Redis takes no more connections: raise `maxclients`, allowing three for each instance"
+                .to_owned()
+        } else if mentions(&["SELECT is not allowed"]) {
+            "a cluster has only database 0: take the number out of the URL".to_owned()
+        } else if mentions(&["cluster support disabled"]) {
+            "the server is not a cluster: take `-cluster` out of the URL".to_owned()
+        } else if mentions(&["TLS Error", "certificate"]) {
+            "the TLS handshake fails: check the name in the URL, and give a private CA or a client certificate with `redis_tls`".to_owned()
         } else if fault.has_code("TOOOLD") {
             "Redis cannot run the scripts: upgrade to Redis 6.2 or later".to_owned()
         } else {

@@ -128,6 +128,8 @@ impl Commands {
         // Where this node has never counted the subscription, no roll call may take it for gone.
         let is_elsewhere = self.client.is_cluster() && !self.was_counted.load(Relaxed);
         let node = if is_elsewhere { self.member } else { self.node.load(Relaxed) };
+        // Nor may that of a member which listens to the other set of channels.
+        let node = node ^ u64::from(self.names.has_channels_in_bus_slot());
         let mut args = vec![
             hex(self.client.nonce()),
             format!("{:016x}{node:016x}", self.member).into(),

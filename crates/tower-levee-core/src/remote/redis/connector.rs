@@ -112,8 +112,7 @@ impl RedisConnector {
             |fred, limits| Client::new(fred, is_sharded, limits, monitor.clone(), config.clone());
         let client = Arc::new(wrap(fred, Limits::SMALL));
         let bulk = Arc::new(Bulk::new(wrap(bulk, Limits::BULK)));
-        let (reader, reading) =
-            Reader::new(client.clone(), names.clone(), restrictions.may_have_oversized);
+        let (reader, reading) = Reader::new(client.clone(), names.clone());
         let reading = AbortOnDropHandle::new(tokio::spawn(reading));
         let commands = Commands::new(
             client.clone(),

@@ -21,6 +21,9 @@ const REUSE_FOR: Duration = Duration::from_secs(1);
 /// They are also asked for this often, so that a reconnect need not wait for a slow source.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(60);
 
+/// A call that hangs must not keep the instance from Redis for longer than this.
+const LONGEST_CALL: Duration = Duration::from_secs(10);
+
 /// A user name, which may be empty, and a password.
 pub(crate) type Login = (String, String);
 
@@ -63,7 +66,7 @@ impl Credentials {
     pub async fn refresh_continually(&self) -> Fault {
         loop {
             sleep(REFRESH_INTERVAL).await;
-            let _ = self.ask(REFRESH_INTERVAL).await;
+            let _ = self.ask(LONGEST_CALL).await;
         }
     }
 
@@ -73,7 +76,7 @@ impl Credentials {
         let task = asking.get_or_insert_with(|| {
             let (source, last) = (self.source.clone(), self.last.clone());
             AbortOnDropHandle::new(tokio::spawn(async move {
-                let login = timeout(REFRESH_INTERVAL, source()).await??;
+                let login = timeout(LONGEST_CALL, source()).await??;
                 *last.lock() = Some((login.clone(), Instant::now()));
                 Ok(login)
             }))

@@ -71,11 +71,6 @@ impl Names {
         &self.bus_keys
     }
 
-    /// Says that 0.1.0 had stored nothing when a later release came. It is in the slot of the namespace's token.
-    pub fn new_namespace_mark(&self) -> Bytes {
-        self.name(&mut self.buffer(1), b"new", Tag::NAMESPACE.0)
-    }
-
     /// One of the names that a seal can have. Each is in another slot.
     pub fn seal(&self, number: u32) -> Bytes {
         format!("{}bus-seal{{{number}}}", self.prefix).into()

@@ -4,7 +4,7 @@ use futures_util::future::try_join_all;
 
 use super::client::route;
 use super::names::Names;
-use super::scripts::{IS_NEW, LONGEST_RETENTION, PROBE, millis, number};
+use super::scripts::{PROBE, number};
 use crate::model::Tag;
 use crate::remote::Fault;
 
@@ -17,8 +17,6 @@ pub(super) struct Restrictions {
     pub keys_by_slot: bool,
     /// A script can publish only to channels in the slot of its keys.
     pub channels_by_slot: bool,
-    /// Release 0.1.0 may have left values of any size under the names of entries.
-    pub may_have_oversized: bool,
 }
 
 /// Fails with `MOVED` if the server is one node of a cluster that `fred` does not know about.
@@ -26,25 +24,9 @@ pub(super) async fn restrictions(
     fred: &fred::clients::Client,
     names: &Names,
 ) -> Result<Restrictions, Fault> {
-    let (keys_by_slot, channels_by_slot, is_new) = tokio::join!(
-        keys_go_by_slot(fred, names),
-        channels_go_by_slot(fred, names),
-        is_new(fred, names)
-    );
-    Ok(Restrictions {
-        keys_by_slot: keys_by_slot?,
-        channels_by_slot: channels_by_slot?,
-        may_have_oversized: !is_new,
-    })
-}
-
-async fn is_new(fred: &fred::clients::Client, names: &Names) -> bool {
-    let (mark, token) = (names.new_namespace_mark(), names.token(Tag::NAMESPACE));
-    let args = [IS_NEW.source(), number(2), mark.clone(), token, millis(LONGEST_RETENTION)];
-    route(fred, "EVAL", &mark, &args)
-        .await
-        .and_then(|reply| reply.into_integer())
-        .is_ok_and(|is_new| is_new == 1)
+    let (keys_by_slot, channels_by_slot) =
+        tokio::join!(keys_go_by_slot(fred, names), channels_go_by_slot(fred, names));
+    Ok(Restrictions { keys_by_slot: keys_by_slot?, channels_by_slot: channels_by_slot? })
 }
 
 async fn keys_go_by_slot(fred: &fred::clients::Client, names: &Names) -> Result<bool, Fault> {

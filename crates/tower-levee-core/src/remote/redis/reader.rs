@@ -61,14 +61,10 @@ struct Batcher {
 }
 
 impl Reader {
-    /// The future does the reading, for as long as it runs. See [`Sizes::new`] for `is_wary`.
-    pub fn new(
-        client: Arc<Client>,
-        names: Arc<Names>,
-        is_wary: bool,
-    ) -> (Self, impl Future<Output = ()>) {
+    /// The future does the reading, for as long as it runs.
+    pub fn new(client: Arc<Client>, names: Arc<Names>) -> (Self, impl Future<Output = ()>) {
         let (queue, reads) = mpsc::channel(MOST_WAITING);
-        let (waiting, full, sizes) = (0.into(), Notify::new(), Mutex::new(Sizes::new(is_wary)));
+        let (waiting, full, sizes) = (0.into(), Notify::new(), Mutex::new(Sizes::new()));
         let batcher = Arc::new(Batcher { client, names, waiting, full, sizes });
         (Self { queue, batcher: batcher.clone() }, async move { batcher.run(reads).await })
     }

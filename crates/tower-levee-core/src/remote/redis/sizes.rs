@@ -1,22 +1,23 @@
 //! What recent reads say about the size of the next reply.
 //!
-//! `MGET` cannot bound its reply. That is safe for a few hundred entries that this release wrote,
-//! since each is small or a stub. Other reads go through `read.lua`, which costs Redis more.
+//! `MGET` cannot bound its reply, so a connection asks for more entries with it only as replies show
+//! that this is safe. Other reads go through `read.lua`, which costs Redis more.
 
 use parking_lot::Mutex;
 
 use super::stub::{LARGEST_INLINE, Place, Stub};
 
-/// The most entries that are asked for with `MGET` at one time.
-const MOST_UNBOUNDED: usize = 512;
+/// The most entries that are asked for with `MGET` at one time. They come to 4 MiB at most, since each
+/// is small or a stub.
+const MOST_UNBOUNDED: isize = 256;
 
-/// The same before any reply has shown how large they are.
-const MOST_UNBOUNDED_UNSEEN: usize = 128;
+/// This many entries that were read allow one more in an `MGET`.
+const READS_PER_UNBOUNDED: isize = 8;
+const FULL_CREDIT: isize = MOST_UNBOUNDED * READS_PER_UNBOUNDED;
+const FIRST_CREDIT: isize = 4 * READS_PER_UNBOUNDED;
 
-/// Release 0.1.0 stores values of any size under an entry's name. A connection is wary of those for
-/// this many reads after it has met one, and after its start in a namespace which that release has used.
-const WARY_READS: usize = 2048;
-const MOST_UNBOUNDED_AT_THE_START: usize = 4;
+/// A bounded reply has room for at least this many bytes for each entry.
+const LEAST_ROOM: usize = 2 << 10;
 
 /// The expected size follows smaller entries over about this many reads, and larger ones at once.
 const SMOOTHING: usize = 256;
@@ -24,21 +25,14 @@ const SMOOTHING: usize = 256;
 pub(super) struct Sizes {
     expected: usize,
     unbounded_in_flight: usize,
-    wary_reads_left: usize,
-    has_met_oversized: bool,
-    has_seen_any: bool,
+    /// Grows with each entry that is read. Release 0.1.0 stores values of any size under an entry's
+    /// name, and one of those makes it negative.
+    credit: isize,
 }
 
 impl Sizes {
-    /// `is_wary` says that the namespace may have such values from the start.
-    pub fn new(is_wary: bool) -> Self {
-        Self {
-            expected: 1 << 10,
-            unbounded_in_flight: 0,
-            wary_reads_left: if is_wary { WARY_READS } else { 0 },
-            has_met_oversized: false,
-            has_seen_any: false,
-        }
+    pub fn new() -> Self {
+        Self { expected: 1 << 10, unbounded_in_flight: 0, credit: FIRST_CREDIT }
     }
 
     /// The bytes that the next entry is likely to have.
@@ -48,14 +42,9 @@ impl Sizes {
 
     /// Starts a read of `entries`. Gives the bound that its reply needs, or `None` for `MGET`.
     fn begin(&mut self, entries: usize) -> Option<usize> {
-        let most = match self.wary_reads_left {
-            0 if self.has_seen_any => MOST_UNBOUNDED,
-            0 => MOST_UNBOUNDED_UNSEEN,
-            _ if self.has_met_oversized => 0,
-            _ => MOST_UNBOUNDED_AT_THE_START,
-        };
+        let most = usize::try_from(self.credit / READS_PER_UNBOUNDED).unwrap_or(0);
         if entries > 0 && self.unbounded_in_flight + entries > most {
-            return Some((2 * entries * self.expected).max(LARGEST_INLINE));
+            return Some((entries * LEAST_ROOM.max(2 * self.expected)).max(LARGEST_INLINE));
         }
         self.unbounded_in_flight += entries;
         None
@@ -66,12 +55,11 @@ impl Sizes {
         if bound.is_none() {
             self.unbounded_in_flight -= entries;
         }
-        self.wary_reads_left = self.wary_reads_left.saturating_sub(found.entries);
-        if found.has_oversized {
-            (self.wary_reads_left, self.has_met_oversized) = (WARY_READS, true);
-        }
+        self.credit = match found.has_oversized {
+            true => -FULL_CREDIT,
+            false => self.credit.saturating_add_unsigned(found.entries).min(FULL_CREDIT),
+        };
         if let Some(mean) = found.bytes.checked_div(found.entries) {
-            self.has_seen_any = true;
             let excess = self.expected.saturating_sub(mean);
             self.expected = mean + excess - excess * found.entries.min(SMOOTHING) / SMOOTHING;
         }
@@ -124,5 +112,24 @@ impl<'a> Sizing<'a> {
 impl Drop for Sizing<'_> {
     fn drop(&mut self) {
         self.sizes.lock().end(self.entries, self.bound, &self.found);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mget_is_earned_by_small_entries_and_lost_by_one_that_is_oversized() {
+        let sizes = Mutex::new(Sizes::new());
+        let is_mget = |entries| Sizing::begin(&sizes, entries).bound().is_none();
+        let read =
+            |count, len| (0..count).for_each(|_| Sizing::begin(&sizes, 1).add(&vec![1; len]));
+        assert_eq!([4, 5].map(is_mget), [true, false]);
+        read(5000, 100);
+        assert_eq!([256, 257].map(is_mget), [true, false]);
+        read(1, LARGEST_INLINE + 1);
+        read(2000, 100);
+        assert_eq!([0, 1].map(is_mget), [true, false]);
     }
 }

@@ -11,7 +11,7 @@ use super::client::Client;
 use super::monitor::Work;
 use super::names::Names;
 use super::reply::Reply;
-use super::scripts::{FINISH, STORE, TOKENS, hex, millis, number};
+use super::scripts::{FINISH, RELEASE, STORE, TOKENS, hex, millis, number};
 use super::stub::{LARGEST_INLINE, Stub};
 use super::sweep::{Chore, Sweeper};
 use super::wire;
@@ -112,7 +112,7 @@ impl Storer {
             }
             Change::Remove | Change::Keep => {
                 args.push(if change == Change::Remove { "unlink" } else { "keep" }.into());
-                self.client.eval(&FINISH, &keys, &args).await
+                self.client.eval(&RELEASE, &keys, &args).await
             }
         };
         Ok(self.wake(reply?.into_integer()?, key, outcome).await)

@@ -1,8 +1,8 @@
 -- Takes the lease, unless the entry has changed since the caller read it.
 -- KEYS: entry, lease. ARGV: the stamp that the caller saw, lease token, lease in ms.
 -- Returns 1 if taken, 0 if another holds it, 2 if the entry has changed.
-local stamp = redis.pcall('GETRANGE', KEYS[1], 0, 8)
-if type(stamp) == 'string' and stamp ~= '' and stamp ~= ARGV[1] then
+local stamp = read_any_type('GETRANGE', KEYS[1], 0, 8)
+if stamp and stamp ~= '' and stamp ~= ARGV[1] then
   return 2
 end
 
@@ -12,7 +12,7 @@ local left = redis.call('PTTL', KEYS[2])
 if left ~= NO_KEY then
   -- After a failover to a server whose clock is behind, a lease can have more time left than it was
   -- given. Like anything else under its name, that is no lease.
-  local length = tonumber(redis.pcall('HGET', KEYS[2], 'length'))
+  local length = tonumber(read_any_type('HGET', KEYS[2], 'length'))
   if length and left >= 0 and left <= length then
     -- Only a lease that somebody waits for ends with a message.
     redis.call('HSET', KEYS[2], 'awaited', 1)

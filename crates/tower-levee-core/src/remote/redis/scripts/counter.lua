@@ -15,8 +15,8 @@ end
 -- A counter that is missing or malformed starts `new_epoch`. A caller that is about to write it
 -- need not have its life renewed.
 local function read_counter(key, new_epoch, will_write)
-  local text = redis.pcall('GET', key)
-  if type(text) == 'string' then
+  local text = read_any_type('GET', key)
+  if text then
     local epoch, number = string.match(text, '^(%x+) (%d+)$')
     if epoch and #epoch == 16 and #number <= 15 then
       if not will_write and redis.call('PTTL', key) < COUNTER_TTL / 2 then

@@ -4,10 +4,10 @@ local fence, expected = ARGV[1], ARGV[2]
 
 local function fence_holds()
   if fence == 'lease' then
-    return redis.pcall('HGET', KEYS[2], 'holder') == expected
+    return read_any_type('HGET', KEYS[2], 'holder') == expected
   end
-  local stamp = fence == 'stamp' and redis.pcall('GETRANGE', KEYS[1], 0, 8)
-  return type(stamp) ~= 'string' or stamp == '' or stamp == expected
+  local stamp = fence == 'stamp' and read_any_type('GETRANGE', KEYS[1], 0, 8)
+  return not stamp or stamp == '' or stamp == expected
 end
 
 -- Unlinks the keys that it is given, releases the lease and wakes its waiters.

@@ -44,7 +44,7 @@ macro_rules! scripts {
         pub(super) static $name: Script = Script {
             name: stringify!($name),
             work: Work::$work,
-            source: concat!($(include_str!($file)),+),
+            source: concat!(include_str!("any_type.lua"), $(include_str!($file)),+),
             digest: OnceLock::new(),
         };
     )*};
@@ -52,7 +52,6 @@ macro_rules! scripts {
 
 scripts! {
     PROBE: Fleet = "probe.lua";
-    IS_NEW: Fleet = "is_new.lua";
     HEARTBEAT: Fleet = "counter.lua" "register.lua" "members.lua" "heartbeat.lua";
     ROLL_CALL: Fleet = "counter.lua" "register.lua" "members.lua" "roll_call.lua";
     SEAL: Fleet = "seal.lua";
@@ -64,6 +63,8 @@ scripts! {
     STORE: Store = "tokens.lua" "ending.lua" "store.lua";
     UPLOAD: Store = "upload.lua";
     FINISH: Store = "ending.lua" "finish.lua";
+    // The same under another name, so that its successes do not hide stores that keep failing.
+    RELEASE: Store = "ending.lua" "finish.lua";
     SWEEP: Chore = "sweep.lua";
     PRUNE: Chore = "prune.lua";
 }

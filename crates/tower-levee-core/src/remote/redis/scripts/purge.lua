@@ -34,8 +34,7 @@ end
 
 local swept = {}
 for i = 1, #KEYS - (announces and 3 or 0), 3 do
-  local tokens = redis.pcall('GET', KEYS[i])
-  tokens = type(tokens) == 'string' and tokens
+  local tokens = read_any_type('GET', KEYS[i])
   if ARGV[1] == '' then
     swept[#swept + 1] = remove(KEYS[i], KEYS[i + 1], KEYS[i + 2], tokens)
   else

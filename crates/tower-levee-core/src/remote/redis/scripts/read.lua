@@ -15,8 +15,8 @@ end
 
 local values = {}
 for i, key in ipairs(KEYS) do
-  local head = redis.pcall('GETRANGE', key, 0, largest)
-  if type(head) ~= 'string' or head == '' then
+  local head = read_any_type('GETRANGE', key, 0, largest)
+  if not head or head == '' then
     values[i] = false
   elseif #head <= ALWAYS_FITS or #head <= math.min(room, largest) then
     values[i], room = head, room - #head

@@ -5,8 +5,8 @@ local token, head_end = ARGV[1], tonumber(ARGV[2])
 local FIRST_TAG, TAG_AND_TOKEN = 11, 24
 
 local function has_token(entry)
-  local head = redis.pcall('GETRANGE', entry, 0, head_end)
-  if type(head) ~= 'string' or #head < FIRST_TAG then
+  local head = read_any_type('GETRANGE', entry, 0, head_end)
+  if not head or #head < FIRST_TAG then
     return false
   end
   local tags = string.byte(head, 10) + 256 * string.byte(head, 11)

@@ -27,8 +27,8 @@ local function take_tokens(first_key, first_arg)
   for place = 1, #new_tokens / 8 do
     local key, token = KEYS[first_key + 2 * place - 2], string.sub(new_tokens, 8 * place - 7, 8 * place)
     -- The current token is followed by those that soft purges have ended, and may be all zeros.
-    local held = redis.pcall('GET', key)
-    if type(held) ~= 'string' or #held % 16 ~= 8 then
+    local held = read_any_type('GET', key)
+    if not held or #held % 16 ~= 8 then
       redis.call('SET', key, token, 'PX', life)
     else
       if string.sub(held, 1, 8) == string.rep('\0', 8) then
