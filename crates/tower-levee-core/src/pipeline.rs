@@ -225,7 +225,7 @@ impl Pipeline {
                 Ok(landing) => return landing.unwrap_or(Landing::StartAgain),
                 Err(_) => return otherwise,
             };
-            if !head.meta().lifetime.is_reusable() {
+            if !head.lifetime().is_reusable() {
                 return Landing::LoadAlone;
             } else if can_follow && tiers.hit(Some(&head), Source::Flight).is_some() {
                 tiers.scope().inheritance().inspect(|ours| ours.follow(&its_reads));
@@ -233,7 +233,7 @@ impl Pipeline {
             }
             // The request needs the whole entry, or a purge has ruled this one out.
             let Some(rest) = loads.rejoin(tiers.key()) else { return Landing::StartAgain };
-            patience = head.meta().loaded_at + OPEN_BODY_WAIT - tiers.now();
+            patience = head.loaded_at() + OPEN_BODY_WAIT - tiers.now();
             (flight, otherwise) = (rest, Landing::LoadAlone);
         }
     }
@@ -323,7 +323,7 @@ impl Pipeline {
         let mut found = tiers.read_redis(Some(claim.entry().clone())).await;
         let in_redis = found.entry.as_ref().filter(|_| found.source == Source::Redis);
         if tiers.hit(in_redis, Source::Redis).is_some_and(|hit| !hit.is_stale()) {
-            let is_same = in_redis.is_some_and(|entry| entry.meta().id == claim.entry().meta().id);
+            let is_same = in_redis.is_some_and(|entry| entry.id() == claim.entry().id());
             if !is_same || claim.upkeep() != Upkeep::Refresh {
                 return is_same;
             }

@@ -23,12 +23,12 @@ fn memory_with(entry: &Arc<Entry>) -> Arc<Memory> {
 
 /// The id of the entry that this thread is served. The visit also puts it in the thread's index.
 fn served(memory: &Memory) -> Option<u64> {
-    memory.visit(key().as_bytes(), |entry, _, _| Some(entry.meta().id))
+    memory.visit(key().as_bytes(), |entry, _, _| Some(entry.id()))
 }
 
 /// The id of the entry in moka.
 fn resident(memory: &Memory) -> Option<u64> {
-    memory.get(key().as_bytes()).map(|entry| entry.meta().id)
+    memory.get(key().as_bytes()).map(|entry| entry.id())
 }
 
 /// Runs `write` on the old entry, which this thread has indexed, while another thread indexes it
@@ -80,8 +80,8 @@ pub fn no_index_keeps_an_entry_after_a_large_insert_evicts_it() {
 /// Hits in an index do not reach moka, so reads of other keys make a hot entry the next to go.
 pub fn no_index_serves_an_entry_that_was_evicted_and_then_replaced() {
     let (memory, small) = (memory_with(&entry(OLD)), other_entry(b"small", 0));
-    // Exactly enough to fill moka, which gets seven eighths of the capacity.
-    let room = CAPACITY / 8 * 7 - u64::from(entry(OLD).weight() + small.weight());
+    // Just enough to fill moka, which gets all but a 64th of the capacity. Weights go in steps.
+    let room = CAPACITY / 64 * 63 - u64::from(entry(OLD).weight() + small.weight()) - 32;
     let large = other_entry(b"large", room as usize);
     memory.insert(&large, |_| true);
     assert_eq!(served(&memory), Some(OLD));
@@ -113,7 +113,7 @@ pub fn inserts_at_the_same_time_retire_all_but_the_resident() {
     memory.insert(&entries[2], |_| true);
     writer.join();
     let current = entries.iter().filter(|entry| !entry.is_retired());
-    let current: Vec<_> = current.map(|entry| Some(entry.meta().id)).collect();
+    let current: Vec<_> = current.map(|entry| Some(entry.id())).collect();
     assert_eq!(current, [resident(&memory)]);
 }
 

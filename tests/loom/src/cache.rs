@@ -4,12 +4,6 @@ use std::marker::PhantomData;
 
 use crate::Mutex;
 
-/// What can stand for a key in a lookup.
-pub trait Equivalent<K> {
-    /// Whether this stands for `key`.
-    fn equivalent(&self, key: &K) -> bool;
-}
-
 /// A cache that evicts only in [`run_pending_tasks`](Self::run_pending_tasks).
 #[derive(Debug)]
 pub struct Cache<K, V, S = ()> {
@@ -68,11 +62,16 @@ impl<K, V> Cache<K, V> {
 
 impl<K: Eq, V: Clone, S> Cache<K, V, S> {
     /// The value under `key`, which becomes the most recently used.
-    pub fn get(&self, key: &impl Equivalent<K>) -> Option<V> {
+    pub fn get(&self, key: &K) -> Option<V> {
         let mut entries = self.entries.lock();
-        let at = entries.iter().position(|(other, _)| key.equivalent(other))?;
+        let at = entries.iter().position(|(other, _)| key == other)?;
         entries[at..].rotate_left(1);
         entries.last().map(|(_, value)| value.clone())
+    }
+
+    /// Whether `key` has a value. This does not count as a use.
+    pub fn contains_key(&self, key: &K) -> bool {
+        self.entries.lock().iter().any(|(other, _)| key == other)
     }
 
     /// Replaces whatever is under `key`.
@@ -83,8 +82,8 @@ impl<K: Eq, V: Clone, S> Cache<K, V, S> {
     }
 
     /// Removes whatever is under `key`.
-    pub fn invalidate(&self, key: &impl Equivalent<K>) {
-        self.entries.lock().retain(|(other, _)| !key.equivalent(other));
+    pub fn invalidate(&self, key: &K) {
+        self.entries.lock().retain(|(other, _)| key != other);
     }
 
     /// Evicts until the entries fit.

@@ -8,7 +8,6 @@ mod mutex;
 
 pub use std::*;
 
-pub use self::cache::Equivalent;
 pub use self::mutex::{Mutex, MutexGuard};
 
 /// `std::sync` and `moka::sync`.

@@ -16,7 +16,7 @@ pub use crate::load::{
     Refusal, Room, RouteName, Scope, Uncacheable, Unfinished, Verdict,
 };
 pub use crate::memory::{MemoryEntry, Receipt, RefreshClaim};
-pub use crate::model::{AnyValue, Key, KeyBuf, Lifetime, Source, Tag};
+pub use crate::model::{AnyValue, Key, KeyBuf, Lifetime, Source, Tag, allocation};
 use crate::model::{PurgeKind, jittered};
 use crate::pipeline::{Pipeline, Tiers, fetch_many, refresh_many, visit_memory};
 pub use crate::runtime::Time;

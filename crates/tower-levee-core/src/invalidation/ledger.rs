@@ -134,7 +134,7 @@ impl Ledger {
     }
 
     fn since_checked(&self, entry: &Entry) -> Purged {
-        let tags = entry.meta().tags.iter().copied().chain([entry.key().own_tag()]);
+        let tags = entry.each_tag().chain([entry.key().own_tag()]);
         self.since(tags, entry.checked().load(SeqCst))
     }
 

@@ -175,7 +175,7 @@ impl Hit {
 
     /// The time since its load ended.
     pub fn age(&self) -> Duration {
-        self.now - self.entry.meta().loaded_at
+        self.now - self.entry.loaded_at()
     }
 
     /// The tags that its load named.
@@ -185,7 +185,7 @@ impl Hit {
 
     /// The spans of its life.
     pub fn lifetime(&self) -> Lifetime {
-        self.entry.meta().lifetime
+        self.entry.lifetime()
     }
 
     pub(crate) fn entry(&self) -> &Entry {

@@ -70,7 +70,7 @@ impl Inheritance {
         let inherited = &mut self.state.lock().inherited;
         self.merge(inherited, config, &read);
         if self.is_of(config) {
-            inherited.add_tags(&entry.meta().tags);
+            inherited.add_tags(&entry.tags());
         }
     }
 

@@ -108,7 +108,7 @@ impl Scope {
 
     /// An entry of the instance with these `parts` has answered a read.
     pub(crate) fn note_hit(&self, parts: &Parts, entry: &Entry, is_stale: bool) {
-        self.note_entry(parts, entry, is_stale, entry.meta().load_time);
+        self.note_entry(parts, entry, is_stale, entry.load_time());
     }
 
     /// The same for an entry that was loaded just now, and whose load time is thus in this load's.
@@ -215,7 +215,7 @@ impl Enclosing {
         }
         match memory.redeem(receipt) {
             Some(entry) => {
-                let load_time = entry.meta().load_time;
+                let load_time = entry.load_time();
                 self.inheritance.add_entry(config, &entry, link.trust(), left.is_zero(), load_time);
             }
             None => self.inheritance.lose_track(),

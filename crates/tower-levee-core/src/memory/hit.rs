@@ -51,7 +51,7 @@ impl<'a> MemoryEntry<'a> {
     /// The time since its load ended.
     #[inline]
     pub fn age(&self) -> Duration {
-        self.now - self.entry.meta().loaded_at
+        self.now - self.entry.loaded_at()
     }
 
     /// Counts a hit and says whether it is stale, or gives `None` if the entry may not be served.
@@ -81,15 +81,14 @@ impl<'a> MemoryEntry<'a> {
         Receipt::new(self.place, self.entry.fresh_until(), self.now, is_stale)
     }
 
-    /// Something of `size` bytes that is derived from the value, and kept for this thread while
-    /// the entry is hot. `None` if the entry is not hot or there is no room.
+    /// Something that is derived from the value, and kept for this thread while the entry is hot.
+    /// `make` also gives its size in bytes. `None` if the entry is not hot or there is no room.
     #[inline]
     pub fn per_thread<T: Any + Send>(
         &mut self,
-        size: usize,
-        make: impl FnOnce() -> T,
+        make: impl FnOnce() -> (T, usize),
     ) -> Option<&'a mut T> {
-        self.scratch.take()?.get_or_make(size, make)
+        self.scratch.take()?.get_or_make(make)
     }
 }
 

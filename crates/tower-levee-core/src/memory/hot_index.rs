@@ -6,103 +6,85 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use crate::model::Entry;
+use super::allowance::Allowance;
+use crate::model::{Entry, allocation};
 
-/// A key may be in either of two neighbouring buckets.
+/// A key may be in any bucket of one set.
 const WAYS: usize = 2;
 
-const MOST_BUCKETS: usize = 1 << 15;
+const MOST_SETS: usize = 1 << 14;
 
 /// Each hit credits a bucket, up to this limit. At the limit its entry is hot, and gets scratch space.
 const HOT: u8 = 4;
 
-pub(super) struct HotIndex {
-    /// Empty until the first entry is offered.
-    buckets: Box<[Bucket]>,
-    bucket_count: usize,
-    scratch_budget: usize,
-    scratch_left: usize,
-}
+/// It has no sets until the first entry is offered.
+#[derive(Default)]
+pub(super) struct HotIndex(Box<[Set]>);
+
+/// One cache line.
+#[derive(Default)]
+#[repr(align(64))]
+struct Set([Bucket; WAYS]);
 
 #[derive(Default)]
 pub(super) struct Bucket {
     entry: Option<Arc<Entry>>,
-    scratch: Option<Box<dyn Any + Send>>,
-    /// The bits of the hash that did not choose the bucket.
+    scratch: Option<Box<Charged<dyn Any + Send>>>,
+    /// The bits of the hash that did not choose the set.
     check: u32,
-    scratch_size: u16,
     credit: u8,
+}
+
+/// A value, and the bytes of the allowance that it has taken.
+struct Charged<T: ?Sized> {
+    size: usize,
+    value: T,
 }
 
 /// Room beside a hot entry for something that a front end derives from it for one thread.
 pub(crate) struct Scratch<'a> {
-    value: &'a mut Option<Box<dyn Any + Send>>,
-    size: &'a mut u16,
-    left: &'a mut usize,
+    kept: &'a mut Option<Box<Charged<dyn Any + Send>>>,
+    allowance: &'a Allowance,
 }
 
 impl HotIndex {
-    /// Half of `budget`, in bytes, goes to the buckets and the rest to scratch space.
-    pub fn new(budget: usize) -> Self {
-        let bucket_count =
-            1 << (budget / 2 / size_of::<Bucket>()).clamp(WAYS, MOST_BUCKETS).ilog2();
-        let scratch_budget = budget.saturating_sub(bucket_count * size_of::<Bucket>());
-        Self { buckets: Box::default(), bucket_count, scratch_budget, scratch_left: scratch_budget }
-    }
-
     #[inline]
-    pub fn find(&self, hash: u64, key: &[u8]) -> Option<usize> {
-        let first = self.first_bucket(hash);
-        let is_current = |entry: &Arc<Entry>| !entry.is_retired() && entry.key().as_bytes() == key;
-        let ways = self.buckets.get(first..first + WAYS)?;
-        let way = ways.iter().position(|bucket| {
+    pub fn find(&mut self, hash: u64, key: &[u8]) -> Option<&mut Bucket> {
+        let is_current = |entry: &Arc<Entry>| entry.is_current_for(key);
+        self.set(hash)?.iter_mut().find(|bucket| {
             bucket.check == check(hash) && bucket.entry.as_ref().is_some_and(is_current)
-        });
-        Some(first + way?)
-    }
-
-    /// Counts a hit on the bucket that [`find`](Self::find) gave.
-    #[inline]
-    pub fn open(&mut self, bucket: usize) -> Option<(&Arc<Entry>, Option<Scratch<'_>>)> {
-        let Bucket { entry, scratch, scratch_size, credit, .. } = &mut self.buckets[bucket];
-        *credit = HOT.min(*credit + 1);
-        let scratch = Scratch { value: scratch, size: scratch_size, left: &mut self.scratch_left };
-        Some((entry.as_ref()?, (*credit == HOT).then_some(scratch)))
+        })
     }
 
     /// Takes `entry` in if one of its buckets has no credit left, and otherwise takes a credit
     /// away. So a hot key outlasts a few cold ones.
-    pub fn offer(&mut self, hash: u64, entry: &Arc<Entry>) {
-        if self.buckets.is_empty() {
-            self.buckets = (0..self.bucket_count).map(|_| Bucket::default()).collect();
+    pub fn offer(&mut self, hash: u64, entry: &Arc<Entry>, allowance: &Allowance) {
+        if self.0.is_empty() {
+            let sets = (allowance.for_one_index() / size_of::<Set>()).clamp(1, MOST_SETS);
+            self.0 = (0..1 << sets.ilog2()).map(|_| Set::default()).collect();
         }
-        let first = self.first_bucket(hash);
         let credit_of = |bucket: &Bucket| {
             bucket.entry.as_ref().filter(|entry| !entry.is_retired()).map(|_| bucket.credit)
         };
-        let Some(bucket) =
-            self.buckets[first..first + WAYS].iter_mut().min_by_key(|bucket| credit_of(bucket))
-        else {
-            return;
-        };
+        let ways = self.set(hash).into_iter().flatten();
+        let Some(bucket) = ways.min_by_key(|bucket| credit_of(bucket)) else { return };
         if credit_of(bucket) > Some(0) {
             bucket.credit -= 1;
         } else {
-            self.scratch_left += usize::from(bucket.scratch_size);
-            *bucket =
-                Bucket { entry: Some(entry.clone()), check: check(hash), ..Bucket::default() };
+            bucket.clear(allowance);
+            (bucket.entry, bucket.check) = (Some(entry.clone()), check(hash));
         }
     }
 
-    /// Empties the index. The caller drops the buckets, outside the lock.
-    pub fn take(&mut self) -> Box<[Bucket]> {
-        self.scratch_left = self.scratch_budget;
-        std::mem::take(&mut self.buckets)
+    /// Drops the index, and gives back what its scratch space has taken.
+    pub fn release(self, allowance: &Allowance) {
+        self.0.into_iter().flat_map(|set| set.0).for_each(|mut bucket| bucket.clear(allowance));
     }
 
     #[inline]
-    fn first_bucket(&self, hash: u64) -> usize {
-        (hash as usize).wrapping_mul(WAYS) & (self.bucket_count - 1)
+    fn set(&mut self, hash: u64) -> Option<&mut [Bucket; WAYS]> {
+        let mask = self.0.len().wrapping_sub(1);
+        self.0.get_mut(hash as usize & mask).map(|set| &mut set.0)
     }
 }
 
@@ -111,20 +93,44 @@ fn check(hash: u64) -> u32 {
     (hash >> 32) as u32
 }
 
+impl Bucket {
+    /// Counts a hit.
+    #[inline]
+    pub fn open<'a>(
+        &'a mut self,
+        allowance: &'a Allowance,
+    ) -> Option<(&'a Arc<Entry>, Option<Scratch<'a>>)> {
+        let is_hot = self.credit + 1 >= HOT;
+        // A hit that writes nothing leaves the cache line clean.
+        if self.credit < HOT {
+            self.credit += 1;
+        }
+        // One that has lost credit to other keys still has its scratch space.
+        let has_scratch = is_hot || self.scratch.is_some();
+        let scratch = Scratch { kept: &mut self.scratch, allowance };
+        Some((self.entry.as_ref()?, has_scratch.then_some(scratch)))
+    }
+
+    fn clear(&mut self, allowance: &Allowance) {
+        if let Some(kept) = std::mem::take(self).scratch {
+            allowance.give_back(kept.size);
+        }
+    }
+}
+
 impl<'a> Scratch<'a> {
-    /// What is here, or else what `make` gives if its `size` in bytes fits the budget.
+    /// What is here, or else what `make` gives, unless the allowance is used up.
     #[inline]
     pub fn get_or_make<T: Any + Send>(
         self,
-        size: usize,
-        make: impl FnOnce() -> T,
+        make: impl FnOnce() -> (T, usize),
     ) -> Option<&'a mut T> {
-        if self.value.is_none() {
-            let charged = u16::try_from(size).ok()?;
-            *self.left = self.left.checked_sub(size)?;
-            *self.size = charged;
-            *self.value = Some(Box::new(make()));
+        if self.kept.is_none() && self.allowance.has_room() {
+            let (value, size) = make();
+            let size = size + allocation(size_of::<Charged<T>>());
+            self.allowance.take(size);
+            *self.kept = Some(Box::new(Charged { size, value }));
         }
-        self.value.as_mut()?.downcast_mut()
+        self.kept.as_mut()?.value.downcast_mut()
     }
 }

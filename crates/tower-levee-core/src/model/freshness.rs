@@ -69,13 +69,12 @@ pub(crate) fn may_serve(
     let fresh_until = entry.fresh_until();
     let stale_if = |is_allowed: bool| is_allowed.then_some(Freshness::Stale);
     let is_within = |window: Duration| !window.is_zero() && now < fresh_until + window;
-    let windows = &entry.meta().lifetime;
     match source {
-        Source::IfError => stale_if(is_within(windows.stale_if_error)),
+        Source::IfError => stale_if(is_within(entry.lifetime().stale_if_error)),
         Source::Outage => stale_if(is_cut_off && now < fresh_until),
         _ if is_confirmed && now < fresh_until => Some(Freshness::Fresh),
         // It was handed over too late, or took too long to load. Another load could do no better.
         Source::Flight if !entry.is_expired_early() => Some(Freshness::Stale),
-        _ => stale_if(is_within(windows.stale_while_revalidate)),
+        _ => stale_if(is_within(entry.lifetime().stale_while_revalidate)),
     }
 }

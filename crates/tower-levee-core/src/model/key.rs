@@ -9,6 +9,7 @@ use std::sync::Arc;
 use sha2::{Digest as _, Sha256};
 
 use super::tag::Tag;
+use super::weight::arc_allocation;
 
 /// A key this long is built without allocating.
 const INLINE: usize = 256;
@@ -139,6 +140,11 @@ impl Key {
     /// A short form, for tables in which a collision is harmless.
     pub fn fingerprint(&self) -> u64 {
         u64::from_le_bytes(std::array::from_fn(|i| self.digest()[i]))
+    }
+
+    /// What it costs in memory, in bytes.
+    pub(super) fn weight(&self) -> usize {
+        arc_allocation(self.0.len())
     }
 
     pub(crate) fn digest(&self) -> &Digest {

@@ -5,6 +5,8 @@ mod freshness;
 mod key;
 mod lifetime;
 mod purge;
+mod span;
 mod tag;
+mod weight;
 
-pub use self::{entry::*, freshness::*, key::*, lifetime::*, purge::*, tag::*};
+pub use self::{entry::*, freshness::*, key::*, lifetime::*, purge::*, tag::*, weight::*};

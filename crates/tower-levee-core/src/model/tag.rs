@@ -119,7 +119,8 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 /// A path as it is spelled, without any query or fragment.
 pub(crate) fn bare_path(path: &str) -> &str {
-    path.split(['?', '#']).next().unwrap_or_default().trim()
+    let end = path.bytes().position(|byte| matches!(byte, b'?' | b'#'));
+    path[..end.unwrap_or(path.len())].trim()
 }
 
 fn decoded(path: &str) -> Cow<'_, [u8]> {

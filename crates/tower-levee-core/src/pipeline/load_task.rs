@@ -61,7 +61,7 @@ impl LoadTask {
     /// Runs a load that has no caller, to replace `old`.
     pub async fn refresh<L: Load>(mut self, flight: Flight<Landing>, load: L, old: &Entry) {
         // The new entry should outlast the old one by as long as that has lived.
-        self.wanted_life = Some(old.fresh_until() - self.tiers.now() + old.meta().lifetime.fresh);
+        self.wanted_life = Some(old.fresh_until() - self.tiers.now() + old.lifetime().fresh);
         self.run(Party::new(Some(flight), None), load, None).await;
     }
 
@@ -121,7 +121,7 @@ impl LoadTask {
         }
 
         // Another load may have ended since the caller's answer, and its entry may be the newer one.
-        let is_outdated = || tiers.copy().is_some_and(|copy| copy.meta().loaded_at > start.time);
+        let is_outdated = || tiers.copy().is_some_and(|copy| copy.loaded_at() > start.time);
         if reply.is_none() && is_outdated() {
             release(permit, Outcome::NotStored);
             drop(slot);
@@ -224,9 +224,9 @@ impl LoadTask {
 
     /// Another load may have ended since this request read memory.
     fn check_for_newer(&self) -> Result<(), Landing> {
-        let seen_id = self.found.entry.as_ref().map(|entry| entry.meta().id);
+        let seen_id = self.found.entry.as_ref().map(|entry| entry.id());
         let is_newer = |copy: &Arc<Entry>| {
-            Some(copy.meta().id) != seen_id
+            Some(copy.id()) != seen_id
                 && self.tiers.hit(Some(copy), Source::Memory).is_some_and(|hit| !hit.is_stale())
         };
         let newer = self.tiers.copy().filter(is_newer);

@@ -202,7 +202,7 @@ async fn write(parts: &Parts, entry: &Entry, encode: Encode, permit: &WritePermi
     let tokens = session.take_tokens(entry).await.ok()?;
     purges.catch_up(&session).await.ok()?;
     let is_overtaken = ledger.has_purged(entry) || entry.is_expired_early();
-    if is_overtaken || purges.bus().is_purging(&entry.meta().tags) {
+    if is_overtaken || purges.bus().is_purging(&entry.tags()) {
         return None;
     }
     session.write(entry, tokens, encode, permit.fence()).await.ok()

@@ -204,7 +204,7 @@ impl Tiers {
         }
         if self.parts.ledger.admit(&entry) {
             // A load here may have ended during the read, and not be in Redis yet.
-            self.parts.memory.insert(&entry, |resident| resident.meta().loaded_at < start.time);
+            self.parts.memory.insert(&entry, |resident| resident.loaded_at() < start.time);
         }
         Some(entry)
     }

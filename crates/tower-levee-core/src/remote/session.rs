@@ -104,9 +104,8 @@ impl Session {
     pub async fn read(&self, key: &Key, copy: Option<&Entry>) -> Result<Reading, Fault> {
         // A copy that never reached Redis has no tokens, and nothing there can confirm it.
         let copy = copy.and_then(|copy| Some((copy, copy.tokens().get()?)));
-        let implicit_tags = key.implicit_tags();
-        let tags = copy.map_or(&implicit_tags[..], |(copy, _)| &copy.meta().tags);
-        let copy_stamp = copy.map(|(copy, _)| Stamp::of_id(copy.meta().id));
+        let tags = &copy.map_or(key.implicit_tags().into(), |(copy, _)| copy.tags())[..];
+        let copy_stamp = copy.map(|(copy, _)| Stamp::of_id(copy.id()));
 
         let (stamp, fetched) = if copy.is_some_and(|(copy, _)| copy.weight() > STAMP_FIRST_ABOVE) {
             Box::pin(self.get_if_changed(key, tags, copy_stamp.as_ref())).await?
@@ -226,8 +225,8 @@ impl Session {
         encode: impl FnOnce(&mut Vec<u8>),
         fence: Fence,
     ) -> Result<bool, Fault> {
-        let loaded_at = self.to_fleet_clock(entry.meta().loaded_at);
-        let meta = EntryMeta { loaded_at, ..entry.meta().clone() };
+        let loaded_at = self.to_fleet_clock(entry.loaded_at());
+        let meta = EntryMeta { loaded_at, ..entry.meta() };
         let value =
             format::encode(entry.key().digest(), &meta, &tokens, entry.weight() as usize, encode);
         let _ = entry.tokens().set(tokens);

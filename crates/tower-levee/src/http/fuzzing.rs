@@ -9,8 +9,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use tower_levee_core::CachePolicy;
 
 use super::body::FullBody;
+use super::entry::unpacked::Unpacked;
 use super::entry::{StoredResponse, format};
-use super::request::RequestView;
+use super::request::{RequestFlags, RequestView};
 use super::response::narrow::narrow;
 use super::rules::conditional::Validators;
 use super::rules::directives::Directives;
@@ -124,18 +125,19 @@ fn ranges(headers: &HeaderMap) {
     }
 }
 
-/// Whatever decodes as a stored response survives being encoded again.
+/// Whatever is taken for a stored response unpacks whole, and survives being encoded again.
 pub fn response(data: &[u8]) {
-    let Some((value, _)) = StoredResponse::decode(Bytes::copy_from_slice(data), None) else {
-        return;
-    };
-    let stored: &StoredResponse = value.downcast_ref().expect("a response");
-    let parts = stored.parts();
-    let (again, _) = format::decode(&format::encode(parts)).expect("what was encoded decodes");
+    let open = |payload| StoredResponse::from_redis(payload)?.0.downcast::<StoredResponse>().ok();
+    let Some(stored) = open(data) else { return };
+    let parts = stored.clone().parts();
+    let payload = format::encode(&parts);
+    let again = open(&payload).expect("what was encoded decodes").parts();
     assert_eq!((again.status, &again.headers), (parts.status, &parts.headers));
     assert_eq!((&again.body.data, &again.body.trailers), (&parts.body.data, &parts.body.trailers));
-    let headers = &parts.headers;
+    assert_eq!(format::encode(&again), payload);
+    let flags =
+        RequestFlags { needs_narrowing: true, has_authorization: true, ..Default::default() };
     let request =
-        RequestView { method: &Method::GET, headers, lossy_uri: None, flags: Default::default() };
-    let _ = (stored.suits(&request), stored.validators());
+        RequestView { method: &Method::GET, headers: &parts.headers, lossy_uri: None, flags };
+    let _ = (stored.suits(&request), Unpacked::to_keep(stored).0.to_response(&request));
 }

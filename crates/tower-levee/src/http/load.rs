@@ -14,11 +14,13 @@ use http::response::Parts;
 use http::{Method, Request};
 use http_body::Body;
 use tower::ServiceExt;
-use tower_levee_core::front_end::{Audience, Load, LoadContext, RouteName, Unfinished, Verdict};
+use tower_levee_core::front_end::{
+    Audience, Load, LoadContext, RouteName, Tag, Unfinished, Verdict,
+};
 
 use super::body::{CacheBody, can_follow};
 use super::future::{InnerService, Output};
-use super::request::key::original_uri;
+use super::request::key::{log_unlisted_headers, original_uri};
 use super::request::outer::OuterLoad;
 use super::request::removal::remove_unkeyed;
 use super::request::{MissContext, RequestView, body};
@@ -89,6 +91,7 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
     async fn run(self, context: LoadContext) -> (Self::Reply, Verdict) {
         let (miss, this_load) =
             (self.miss.clone(), OuterLoad::new(self.miss.clone(), self.call.1.extensions()));
+        log_unlisted_headers(&miss.headers, &miss.config.inputs, miss.flags, &miss.layer);
         let loading = AssertUnwindSafe(self.call_origin(&context, &this_load));
         let (reply, verdict) = match loading.catch_unwind().await {
             Ok(Ok((mut response, verdict))) => {
@@ -121,6 +124,7 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
             && context.audience != Audience::Refresh;
         let (this, without_range) = self.with_twin(sends_range && serves_others);
         let (inner, request) = this.into_call();
+        let normal_path = Tag::normal_path(original_uri(&request).path());
         let (mut request, body) = request.into_parts();
         let policy = policy::for_request(&miss.config, &request, miss.grpc_policy.as_ref());
         remove_unkeyed(&mut request, &miss.config.inputs, miss.flags);
@@ -142,7 +146,7 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
             }
         }
         let request = Request::from_parts(request, body);
-        let (response, renewed) = match revalidation {
+        let (response, renewed) = match &revalidation {
             Some(revalidation) => revalidation.send(inner, request).await?,
             None => (inner.oneshot(request).await?, None),
         };
@@ -151,8 +155,15 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
         let inner_policy = this_load.inner_policy().clone();
         let is_kept_apart = this_load.scope().is_kept_apart();
         let delay = miss.layer.now() - started;
-        let summary =
-            LoadSummary { miss: &miss, policy, inner_policy, is_kept_apart, renewed, delay };
+        let summary = LoadSummary {
+            miss: &miss,
+            normal_path,
+            policy,
+            inner_policy,
+            is_kept_apart,
+            renewed,
+            delay,
+        };
         let portion = portion_of(&head, miss.layer.max_entry_size()).filter(|_| sends_range);
         let (mut head, mut draft) = match portion {
             None => {
@@ -178,7 +189,7 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
 
         Ok(match (renewed, draft) {
             (Some(Renewed { stored, .. }), draft) => {
-                let body = stored.parts().body.clone();
+                let body = stored.body.clone();
                 let draft = draft.map(|draft| (draft, miss.layer.room()));
                 reply::complete(&miss, head, body, draft, CacheStatus::Revalidated)
             }

@@ -190,10 +190,10 @@ impl Pipeline {
         if request.flags.forces_reload {
             return None;
         }
-        let mut walk = VariantWalk::new(key, request.headers);
+        let mut walk = VariantWalk::new(request.headers);
         loop {
             let mut mismatch = None;
-            let response = self.front.visit(walk.key(), |mut hit| {
+            let response = self.front.visit(key.as_bytes(), |mut hit| {
                 let stored = hit.value().downcast_ref::<StoredResponse>()?;
                 if !stored.suits(request) {
                     // Even an entry that may no longer be served knows what its URL varies on.
@@ -205,10 +205,10 @@ impl Pipeline {
                 if request.can_refresh() {
                     *refresh_claim = hit.claim();
                 }
-                Some(replay::from_memory(&mut hit, stored, is_stale, request, &self.config))
+                Some(replay::from_memory(&mut hit, is_stale, request, &self.config))
             });
             match mismatch {
-                Some(entry) => walk.advance(entry.downcast_ref()?).ok()?,
+                Some(entry) => walk.advance(key, entry.downcast_ref()?).ok()?,
                 None => return response,
             }
         }
@@ -241,21 +241,18 @@ impl Pipeline {
     }
 
     /// Packs a request up for the engine, which may run it on another task or not at all.
-    #[cold]
+    #[inline(never)]
     fn new_load<S, B>(
         &self,
         inner: S,
         mut request: Request<B>,
         lookup: Lookup<'_>,
     ) -> HttpLoad<S, B> {
-        let layer = self.front.context();
-        key::log_unlisted_headers(request.headers(), &self.config.inputs, lookup.flags, layer);
         let uri = key::original_uri(&request);
         let miss = MissContext {
             config: self.config.clone(),
-            layer: layer.clone(),
+            layer: self.front.context().clone(),
             key: Key::new(lookup.key, Tag::path(uri.path())),
-            normal_path: Tag::normal_path(uri.path()),
             lossy_uri: lookup.flags.loses_parameters.then(|| uri.clone()),
             flags: lookup.flags,
             method: request.method().clone(),
@@ -281,17 +278,16 @@ impl Pipeline {
             }
         }
         let mut key = miss.key.clone();
-        let mut key_bytes = KeyBuf::from(key.as_bytes());
-        let mut walk = VariantWalk::new(&mut key_bytes, &miss.headers);
+        let mut walk = VariantWalk::new(&miss.headers);
         let response = loop {
             let mismatch;
-            (mismatch, load) = match self.front.fetch(key, load, mode).await {
+            (mismatch, load) = match self.front.fetch(key.clone(), load, mode).await {
                 Answer::Own(reply) => break reply.unwrap_or_else(|panic| resume_unwind(panic))?,
                 Answer::Hit(hit) => break replay::from_hit(&hit, &miss),
                 Answer::Refused(refusal) => break replay::from_refusal(&refusal, &miss),
                 Answer::Mismatch(entry, load) => (entry, load),
             };
-            match walk.advance_to_load(mismatch.value(), miss.key.subject()) {
+            match walk.advance_to_load(&key, mismatch.value()) {
                 Ok(variant_key) => key = variant_key,
                 Err(reason) => {
                     // It may hold the start of an open body, and so hold that body up.

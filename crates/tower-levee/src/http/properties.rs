@@ -11,6 +11,7 @@ use rand::{RngExt, SeedableRng};
 use tower_levee_core::CachePolicy;
 
 use super::body::FullBody;
+use super::entry::StoredResponse;
 use super::entry::format::{self, StoredParts};
 use super::fuzzing;
 use super::rules::conditional::Validators;
@@ -227,7 +228,7 @@ fn a_stored_response_survives_encoding_and_damage_does_no_harm() {
         let trailers = rng.random::<bool>().then(|| Box::new(trailers));
         let parts = StoredParts {
             body: FullBody { data: Bytes::from(junk(rng)), trailers },
-            variant: Variant::new(Vec::new(), &headers),
+            selectors: Vec::new(),
             status: StatusCode::from_u16(rng.random_range(200..600)).unwrap(),
             headers,
             age: rng.random(),
@@ -241,14 +242,14 @@ fn a_stored_response_survives_encoding_and_damage_does_no_harm() {
         };
         let payload = format::encode(&parts);
 
-        let (stored, _) = format::decode(&payload).unwrap();
+        let stored = StoredResponse::new(&parts, None).unwrap().parts();
         assert_eq!(
             (&stored.headers, &stored.body.trailers),
             (&parts.headers, &parts.body.trailers)
         );
         assert_eq!(format::encode(&stored), payload);
         let cut = rng.random_range(0..payload.len() - parts.body.data.len());
-        assert!(format::decode(&payload.slice(..cut)).is_none());
+        assert!(StoredResponse::from_redis(&payload[..cut]).is_none());
 
         let mut damaged = payload.to_vec();
         damaged[cut] = rng.random();

@@ -1,30 +1,37 @@
-//! A response's payload in Redis.
+//! A response's payload, which is the same bytes in memory and in Redis.
 //!
-//! It is: status (2 bytes), flags (1), age in seconds (4), the declared TTL and stale windows in
-//! microseconds (8 each), four lists of fields, and the body. A list is a count (4), then for each
-//! field whether it is sensitive (1), its name and its value, each behind its length (4).
+//! It starts with two bytes of flags, little-endian. Then come those of the following that the flags
+//! name, the list of headers, and the body:
+//!
+//! - as numbers: a status other than 200, an age in seconds, and the declared TTL and stale windows in
+//!   microseconds;
+//! - as lists: the selectors, the echoed names and the trailers.
+//!
+//! `fields.rs` has the form of numbers and lists.
 
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use tower_levee_core::CachePolicy;
 
-use super::statics;
+use super::fields::{Fields, put_number, take_number};
 use crate::http::body::FullBody;
 use crate::http::rules::revalidation::MAX_RENEWALS_BY_DATE;
-use crate::http::rules::vary::Variant;
-use crate::http::status::CACHE_STATUS;
+use crate::http::rules::vary::Selectors;
 
-/// What a field costs in a `HeaderMap`, beyond its bytes.
-const FIELD_OVERHEAD: usize = 96;
-
-const ALLOWS_AUTHORIZATION: u8 = 1;
-const HAS_GENERATED_ETAG: u8 = 2;
-const HAS_TRAILERS: u8 = 4;
-/// The flags from this bit up count the renewals.
-const RENEWALS_SHIFT: u8 = 5;
-const UNDECLARED: u64 = u64::MAX;
+const HAS_NUMBER: [u16; 5] = [1, 1 << 1, 1 << 2, 1 << 3, 1 << 4];
+const HAS_SELECTORS: u16 = 1 << 5;
+const HAS_ECHOED: u16 = 1 << 6;
+const HAS_TRAILERS: u16 = 1 << 7;
+const ALLOWS_AUTHORIZATION: u16 = 1 << 8;
+const HAS_GENERATED_ETAG: u16 = 1 << 9;
+/// Three bits from this one up count the renewals.
+const RENEWALS_SHIFT: u16 = 10;
+/// The three bits from this one up are the version. The first release's payloads start with a
+/// status, which is below 1,000, so theirs is zero.
+const VERSION_SHIFT: u16 = 13;
+const VERSION: u16 = 1;
 
 /// All that a payload holds.
 pub(crate) struct StoredParts {
@@ -32,7 +39,7 @@ pub(crate) struct StoredParts {
     /// The headers as a memory hit sends them, apart from the value of `Age`.
     pub headers: HeaderMap,
     pub body: FullBody,
-    pub variant: Variant,
+    pub selectors: Selectors,
     /// How old the response was when it was loaded, in seconds.
     pub age: u32,
     /// Requests with `Authorization` may have it.
@@ -47,104 +54,135 @@ pub(crate) struct StoredParts {
     pub echoed: Vec<HeaderName>,
 }
 
-pub(crate) fn encode(parts: &StoredParts) -> Bytes {
-    let mut out = Vec::with_capacity(512);
-    out.put_u16_le(parts.status.as_u16());
-    let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
-    out.put_u8(
-        flag(parts.allows_authorization, ALLOWS_AUTHORIZATION)
-            | flag(parts.has_generated_etag, HAS_GENERATED_ETAG)
-            | flag(parts.body.trailers.is_some(), HAS_TRAILERS)
-            | parts.renewals.min(MAX_RENEWALS_BY_DATE) << RENEWALS_SHIFT,
-    );
-    out.put_u32_le(parts.age);
-    let micros = |span: Duration| span.as_micros().min(u128::from(UNDECLARED - 1)) as u64;
-    let policy = &parts.declared;
-    for span in [policy.ttl, policy.stale_while_revalidate, policy.stale_if_error] {
-        out.put_u64_le(span.map_or(UNDECLARED, micros));
-    }
-    let empty = HeaderValue::from_static("");
-    put_fields(&mut out, parts.headers.iter());
-    put_fields(&mut out, parts.body.trailers.iter().flat_map(|trailers| trailers.iter()));
-    put_fields(&mut out, parts.variant.selectors().iter().map(|(name, form)| (name, form)));
-    put_fields(&mut out, parts.echoed.iter().map(|name| (name, &empty)));
-    [&out, &parts.body.data[..]].concat().into()
+/// A payload whose parts have been found, but not unpacked.
+pub(super) struct Packed<'a> {
+    flags: u16,
+    pub status: StatusCode,
+    pub age: u32,
+    declared: [Option<u64>; 3],
+    pub selectors: Fields<'a>,
+    pub echoed: Fields<'a>,
+    pub trailers: Fields<'a>,
+    pub headers: Fields<'a>,
+    pub body: &'a [u8],
 }
 
-/// Also gives the memory that all but the body takes. Values and the body are slices of `payload`.
-pub(crate) fn decode(payload: &Bytes) -> Option<(StoredParts, usize)> {
-    let mut rest = &payload[..];
-    let status = StatusCode::from_u16(rest.try_get_u16_le().ok()?).ok()?;
-    let flags = rest.try_get_u8().ok()?;
-    let age = rest.try_get_u32_le().ok()?;
-    let mut declared = CachePolicy::new();
-    for span in
-        [&mut declared.ttl, &mut declared.stale_while_revalidate, &mut declared.stale_if_error]
-    {
-        let micros = rest.try_get_u64_le().ok()?;
-        *span = (micros != UNDECLARED).then(|| Duration::from_micros(micros));
-    }
-    let headers = take_fields(payload, &mut rest)?;
-    let trailers = take_fields(payload, &mut rest)?;
-    let selectors = take_fields(payload, &mut rest)?;
-    let echoed = take_fields(payload, &mut rest)?;
+pub(crate) fn encode(parts: &StoredParts) -> Box<[u8]> {
+    let StoredParts { status, body, selectors, declared, echoed, .. } = parts;
+    let micros = |span: Option<Duration>| Some(span?.as_micros().try_into().unwrap_or(u64::MAX));
+    let numbers = [
+        (*status != StatusCode::OK).then(|| status.as_u16().into()),
+        (parts.age > 0).then(|| parts.age.into()),
+        micros(declared.ttl),
+        micros(declared.stale_while_revalidate),
+        micros(declared.stale_if_error),
+    ];
+    let flag = |is_set: bool, flag: u16| if is_set { flag } else { 0 };
+    let mut flags = VERSION << VERSION_SHIFT
+        | u16::from(parts.renewals.min(MAX_RENEWALS_BY_DATE)) << RENEWALS_SHIFT
+        | flag(parts.allows_authorization, ALLOWS_AUTHORIZATION)
+        | flag(parts.has_generated_etag, HAS_GENERATED_ETAG);
 
-    let fields = headers.len() + trailers.len() + selectors.len() + echoed.len();
-    let trailers = (flags & HAS_TRAILERS != 0).then(|| Box::new(trailers));
-    let selectors = selectors.iter().map(|(name, form)| (name.clone(), form.clone())).collect();
-    let parts = StoredParts {
-        status,
-        variant: Variant::new(selectors, &headers),
-        headers,
-        body: FullBody { data: payload.slice_ref(rest), trailers },
-        age,
-        allows_authorization: flags & ALLOWS_AUTHORIZATION != 0,
-        has_generated_etag: flags & HAS_GENERATED_ETAG != 0,
-        renewals: flags >> RENEWALS_SHIFT,
-        declared,
-        echoed: echoed.keys().cloned().collect(),
-    };
-    Some((parts, payload.len() - rest.len() + fields * FIELD_OVERHEAD))
-}
-
-fn put_fields<'a>(
-    out: &mut Vec<u8>,
-    fields: impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)>,
-) {
-    let count_at = out.len();
-    let mut count = 0;
-    out.put_u32_le(count);
-    for (name, value) in fields {
-        count += 1;
-        out.put_u8(value.is_sensitive().into());
-        for bytes in [name.as_str().as_bytes(), value.as_bytes()] {
-            out.put_u32_le(bytes.len() as u32);
-            out.put_slice(bytes);
+    let (mut head, len) = (Vec::with_capacity(256), body.data.len());
+    for (number, has_number) in numbers.into_iter().zip(HAS_NUMBER) {
+        if let Some(number) = number {
+            flags |= has_number;
+            put_number(&mut head, number);
         }
     }
-    out[count_at..count_at + 4].copy_from_slice(&count.to_le_bytes());
+    if !selectors.is_empty() {
+        flags |= HAS_SELECTORS;
+        Fields::put(&mut head, selectors.iter().map(|(name, form)| (name, form)), len);
+    }
+    if !echoed.is_empty() {
+        flags |= HAS_ECHOED;
+        let empty = HeaderValue::from_static("");
+        Fields::put(&mut head, echoed.iter().map(|name| (name, &empty)), len);
+    }
+    if let Some(trailers) = &body.trailers {
+        flags |= HAS_TRAILERS;
+        Fields::put(&mut head, &**trailers, len);
+    }
+    Fields::put(&mut head, &parts.headers, len);
+    [&flags.to_le_bytes(), &head[..], &body.data].concat().into()
 }
 
-fn take_fields(payload: &Bytes, rest: &mut &[u8]) -> Option<HeaderMap> {
-    let count = rest.try_get_u32_le().ok()? as usize;
-    // With room for one more, a clone need not rehash when a server adds `Content-Length`.
-    let mut fields = HeaderMap::try_with_capacity(count + usize::from(count > 0)).ok()?;
-    for _ in 0..count {
-        let is_sensitive = rest.try_get_u8().ok()? != 0;
-        let mut take_bytes = || {
-            let len = rest.try_get_u32_le().ok()?;
-            rest.split_off(..len as usize)
+impl<'a> Packed<'a> {
+    /// `None` for a payload of another version, or one that is cut short.
+    #[inline]
+    pub fn of(mut rest: &'a [u8]) -> Option<Self> {
+        let flags = rest.try_get_u16_le().ok().filter(|flags| flags >> VERSION_SHIFT == VERSION)?;
+        let mut numbers = [None; HAS_NUMBER.len()];
+        for (number, has_number) in numbers.iter_mut().zip(HAS_NUMBER) {
+            if flags & has_number != 0 {
+                *number = Some(take_number(&mut rest)?);
+            }
+        }
+        let [status, age, declared @ ..] = numbers;
+        let mut list = |has_list: u16| match flags & has_list {
+            0 => Some(Fields::default()),
+            _ => Fields::take(&mut rest),
         };
-        // Static names and values are cheaper for a hit to clone.
-        let name = match take_bytes()? {
-            b"cache-status" => CACHE_STATUS,
-            name => HeaderName::from_bytes(name).ok()?,
-        };
-        let bytes = take_bytes()?;
-        let from_payload = || HeaderValue::from_maybe_shared(payload.slice_ref(bytes)).ok();
-        let mut value = statics::find(bytes).or_else(from_payload)?;
-        value.set_sensitive(is_sensitive);
-        fields.try_append(name, value).ok()?;
+        Some(Self {
+            flags,
+            status: StatusCode::from_u16(status.unwrap_or(200).try_into().ok()?).ok()?,
+            age: age.unwrap_or(0).try_into().ok()?,
+            declared,
+            selectors: list(HAS_SELECTORS)?,
+            echoed: list(HAS_ECHOED)?,
+            trailers: list(HAS_TRAILERS)?,
+            headers: Fields::take(&mut rest)?,
+            body: rest,
+        })
     }
-    Some(fields)
+
+    pub fn is_valid(&self) -> bool {
+        [self.selectors, self.echoed, self.trailers, self.headers].into_iter().all(Fields::is_valid)
+    }
+
+    pub fn allows_authorization(&self) -> bool {
+        self.flags & ALLOWS_AUTHORIZATION != 0
+    }
+
+    /// Copies of the fields in one of its lists, which keep no payload alive.
+    pub fn copy(&self, list: Fields<'a>) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
+        list.unpack(self.body.len(), Bytes::copy_from_slice)
+    }
+
+    #[inline]
+    pub fn echoed(&self) -> Vec<HeaderName> {
+        self.copy(self.echoed).map(|(name, _)| name).collect()
+    }
+
+    // These give slices of `payload`, which must be the bytes that this was found in.
+
+    #[inline]
+    pub fn headers(&self, payload: &Bytes) -> HeaderMap {
+        self.headers.to_map(self.body.len(), payload)
+    }
+
+    #[inline]
+    pub fn full_body(&self, payload: &Bytes) -> FullBody {
+        let trailers = || Box::new(self.trailers.to_map(self.body.len(), payload));
+        let trailers = (self.flags & HAS_TRAILERS != 0).then(trailers);
+        FullBody { data: payload.slice_ref(self.body), trailers }
+    }
+
+    pub fn parts(&self, payload: &Bytes) -> StoredParts {
+        let mut declared = CachePolicy::new();
+        [declared.ttl, declared.stale_while_revalidate, declared.stale_if_error] =
+            self.declared.map(|micros| micros.map(Duration::from_micros));
+        StoredParts {
+            status: self.status,
+            headers: self.headers(payload),
+            body: self.full_body(payload),
+            selectors: self.copy(self.selectors).collect(),
+            age: self.age,
+            allows_authorization: self.allows_authorization(),
+            has_generated_etag: self.flags & HAS_GENERATED_ETAG != 0,
+            renewals: (self.flags >> RENEWALS_SHIFT & 0b111) as u8,
+            declared,
+            echoed: self.echoed(),
+        }
+    }
 }

@@ -1,112 +1,150 @@
 //! A response as the cache holds it.
 
+mod codes;
+mod fields;
+mod first_format;
 pub(super) mod format;
-pub(super) mod statics;
+mod numbers;
+#[cfg(test)]
+mod tests;
+pub(super) mod unpacked;
 pub(super) mod walk;
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use http::HeaderMap;
-use http::header::ETAG;
-use tower_levee_core::front_end::AnyValue;
+use http::header::CONTENT_ENCODING;
+use tower_levee_core::front_end::{AnyValue, allocation};
 
-use self::format::StoredParts;
+use self::format::{Packed, StoredParts};
 use super::body::Reader;
 use super::request::RequestView;
 use super::rules::bans;
-use super::rules::conditional::Validators;
-use super::status::CACHE_STATUS;
+use super::rules::vary::{Selectors, Variant};
 
 /// The most variants that one instance loads beside an entry, during that entry's life.
 const MAX_VARIANTS: usize = 32;
 
-/// A response that is ready to be replayed.
-///
-/// It is made from its payload for Redis even where there is no Redis. So both tiers give the same
+/// A response, packed as it is in Redis even where there is no Redis. So both tiers give the same
 /// answer, and an entry keeps alive one buffer of its own and none of the origin's.
 pub(crate) struct StoredResponse {
-    parts: StoredParts,
-    head_size: usize,
-    validators: OnceLock<Box<Validators>>,
+    /// It has been checked, so it can be unpacked.
+    payload: Box<[u8]>,
+    extras: Option<Box<Extras>>,
+}
+
+/// What most responses have no need of.
+struct Extras {
+    variant: Variant,
     /// The fingerprints of the keys that this entry has sent other requests on to.
     other_variants: Mutex<Vec<u64>>,
     /// The start of a body that is still arriving. Such a response is not in either tier.
     open_body: Option<Box<Reader>>,
 }
 
+/// Lets `Bytes` keep a response alive.
+struct Owner(Arc<StoredResponse>);
+
 impl StoredResponse {
-    /// Decodes a payload into a value for the engine, and gives its size in memory.
-    pub fn decode(payload: Bytes, open_body: Option<Reader>) -> Option<(AnyValue, usize)> {
-        let (parts, head_size) = format::decode(&payload)?;
-        let size = size_of::<Self>() + head_size + parts.body.data.len();
-        let stored = Self {
-            parts,
-            head_size,
-            validators: OnceLock::new(),
-            other_variants: Mutex::default(),
-            open_body: open_body.map(Box::new),
-        };
-        Some((Arc::new(stored), size))
+    /// `None` if it has too many headers.
+    pub fn new(parts: &StoredParts, open_body: Option<Reader>) -> Option<Arc<Self>> {
+        Self::checked(format::encode(parts), open_body)
     }
 
-    /// Decodes a payload from Redis, where the first release may have left a response that its
-    /// origin had banned from other proxies.
+    /// Makes a value for the engine of a payload from Redis, and gives its size.
     pub fn from_redis(payload: &[u8]) -> Option<(AnyValue, usize)> {
-        // Copying the payload frees the larger buffer that Redis's reply is a slice of.
-        let (value, size) = Self::decode(payload.to_vec().into(), None)?;
-        let is_banned = bans::forbid_storing(&value.downcast_ref::<Self>()?.parts.headers);
-        (!is_banned).then_some((value, size))
+        let stored = match first_format::decode(payload) {
+            // The first release stored responses that their origin had banned from other proxies.
+            Some(parts) if bans::forbid_storing(&parts.headers) => return None,
+            Some(parts) => Self::new(&parts, None)?,
+            // Copying the payload frees the larger buffer that Redis's reply is a slice of.
+            None => Self::checked(payload.into(), None)?,
+        };
+        let size = stored.size();
+        Some((stored, size))
+    }
+
+    fn checked(payload: Box<[u8]>, open_body: Option<Reader>) -> Option<Arc<Self>> {
+        let packed = Packed::of(&payload).filter(Packed::is_valid)?;
+        let extras = (!packed.selectors.is_empty() || open_body.is_some()).then(|| {
+            let mut selectors: Selectors = packed.copy(packed.selectors).collect();
+            selectors.shrink_to_fit();
+            let coding = packed.copy(packed.headers).filter(|(name, _)| name == CONTENT_ENCODING);
+            Box::new(Extras {
+                variant: Variant::new(selectors, &coding.collect::<HeaderMap>()),
+                other_variants: Mutex::default(),
+                open_body: open_body.map(Box::new),
+            })
+        });
+        Some(Arc::new(Self { payload, extras }))
+    }
+
+    /// What it holds outside itself, in bytes.
+    pub fn size(&self) -> usize {
+        let extras = |extras: &Extras| allocation(size_of::<Extras>()) + extras.variant.size();
+        self.payload.len() + self.extras.as_deref().map_or(0, extras)
+    }
+
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
+    /// Everything in it, unpacked. A hit needs only an [`Unpacked`](unpacked::Unpacked).
+    pub fn parts(self: Arc<Self>) -> StoredParts {
+        let payload = self.into_bytes();
+        packed(&payload).parts(&payload)
+    }
+
+    /// The payload under a new reference count, which no other thread writes to.
+    #[inline]
+    fn into_bytes(self: Arc<Self>) -> Bytes {
+        match self.open_body() {
+            // A header that kept the reader alive would hold the body up.
+            Some(_) => Bytes::copy_from_slice(&self.payload),
+            None => Bytes::from_owner(Owner(self)),
+        }
     }
 
     #[inline]
-    pub fn parts(&self) -> &StoredParts {
-        &self.parts
-    }
-
     pub fn open_body(&self) -> Option<&Reader> {
-        self.open_body.as_deref()
+        self.extras.as_ref()?.open_body.as_deref()
     }
 
+    /// `None` if it varies on nothing.
     #[inline]
-    pub fn head_size(&self) -> usize {
-        self.head_size
+    pub fn variant(&self) -> Option<&Variant> {
+        self.extras.as_ref().map(|extras| &extras.variant)
     }
 
     #[inline]
     pub fn suits(&self, request: &RequestView<'_>) -> bool {
-        let is_allowed = !request.flags.has_authorization || self.parts.allows_authorization;
-        is_allowed && self.parts.variant.suits(request.headers)
+        let is_allowed = !request.flags.has_authorization || self.allows_authorization();
+        is_allowed && self.variant().is_none_or(|variant| variant.suits(request.headers))
     }
 
-    /// Its headers, without the label and the `ETag` that the layer has added.
-    pub fn origin_headers(&self) -> HeaderMap {
-        let mut headers = self.parts.headers.clone();
-        headers.remove(CACHE_STATUS);
-        if self.parts.has_generated_etag {
-            headers.remove(ETAG);
-        }
-        headers
-    }
-
-    /// They are parsed for the first conditional request, and kept.
-    pub fn validators(&self) -> &Validators {
-        self.validators.get_or_init(|| Box::new(Validators::of(&self.parts.headers)))
+    fn allows_authorization(&self) -> bool {
+        packed(&self.payload).allows_authorization()
     }
 
     /// Whether the variant whose key has this fingerprint may be cached beside this one.
     pub fn admits_variant(&self, fingerprint: u64) -> bool {
-        let mut others = self.other_variants.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(extras) = &self.extras else { return false };
+        let mut others = extras.other_variants.lock().unwrap_or_else(PoisonError::into_inner);
         if others.len() + 1 < MAX_VARIANTS && !others.contains(&fingerprint) {
             others.push(fingerprint);
         }
         others.contains(&fingerprint)
     }
+}
 
-    /// Its `Age` after this long in the cache.
-    #[inline]
-    pub fn age_after(&self, cached_for: Duration) -> u64 {
-        u64::from(self.parts.age) + cached_for.as_secs()
+#[inline]
+fn packed(payload: &[u8]) -> Packed<'_> {
+    Packed::of(payload).expect("a stored response has been checked")
+}
+
+impl AsRef<[u8]> for Owner {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.payload
     }
 }

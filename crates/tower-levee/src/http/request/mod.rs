@@ -14,7 +14,7 @@ use std::sync::Arc;
 use http::header::HOST;
 use http::{HeaderMap, Method, Uri};
 use tower_levee_core::CachePolicy;
-use tower_levee_core::front_end::{Key, LayerContext, Tag};
+use tower_levee_core::front_end::{Key, LayerContext};
 use url::Url;
 
 use super::config::Config;
@@ -58,8 +58,6 @@ pub(crate) struct MissContext {
     pub config: Arc<Config>,
     pub layer: Arc<LayerContext>,
     pub key: Key,
-    /// The tag of the path in its normal form. The key has that of the path as it was sent.
-    pub normal_path: Tag,
     pub flags: RequestFlags,
     pub method: Method,
     /// The headers as the client sent them.

@@ -17,7 +17,7 @@ use super::policy;
 use crate::http::body::{FullBody, Reader};
 use crate::http::config::Config;
 use crate::http::entry::StoredResponse;
-use crate::http::entry::format::{self, StoredParts};
+use crate::http::entry::format::StoredParts;
 use crate::http::protocol::Outcome;
 use crate::http::request::MissContext;
 use crate::http::revalidate::Renewed;
@@ -31,6 +31,8 @@ use crate::http::{CacheStatus, Reason};
 /// What is known of a load besides its response.
 pub(crate) struct LoadSummary<'a> {
     pub miss: &'a MissContext,
+    /// The tag of the path in its normal form. The key has that of the path as it was sent.
+    pub normal_path: Tag,
     /// This layer's policy for the request.
     pub policy: CachePolicy,
     /// That of the layers further in which have let the request through.
@@ -113,7 +115,7 @@ impl Draft {
         // A handler's policy overrides its headers, which override the layers' policies.
         let mut declared = response.extensions.get::<CachePolicy>().cloned().unwrap_or_default();
         if let Some(Renewed { stored, previous, .. }) = load.renewed {
-            declared = declared.or(&stored.parts().declared);
+            declared = declared.or(&stored.declared);
             declared.soft_timeout = declared.soft_timeout.or(previous.lifetime().soft_timeout);
         }
         let mut this_layer = policy::for_status(config, status, load.policy.clone());
@@ -158,11 +160,11 @@ impl Draft {
             status,
             headers: headers_to_replay(headers, config),
             body: FullBody::default(),
-            variant: vary::Variant::new(selectors, headers),
+            selectors,
             age: freshness.map_or(0, |freshness| freshness.age.as_secs().min(1 << 31) as u32),
             allows_authorization: shareable.allows_authorization(),
             has_generated_etag: false,
-            renewals: load.renewed.map_or(0, |renewed| renewed.stored.parts().renewals + 1),
+            renewals: load.renewed.map_or(0, |renewed| renewed.stored.renewals + 1),
             declared,
             echoed: echoed_traces(headers, request),
         };
@@ -207,7 +209,8 @@ impl Draft {
     /// What waiters get while the body is still arriving. `None` for a failure.
     pub fn head(&self, body: Reader, room: Room) -> Option<Box<Fill>> {
         let (lifetime, tags) = self.storage.clone()?;
-        let (value, size) = StoredResponse::decode(format::encode(&self.parts), Some(body))?;
+        let value = StoredResponse::new(&self.parts, Some(body))?;
+        let size = value.size();
         Some(Box::new(Fill { value, size, encode: None, lifetime, tags, room }))
     }
 
@@ -229,14 +232,14 @@ impl Draft {
         }
         let trailers = trailers.map(|trailers| Box::new(without(trailers, names::is_per_exchange)));
         self.parts.body = FullBody { data: body.data.clone(), trailers };
-        let payload = format::encode(&self.parts);
-        let value = StoredResponse::decode(payload.clone(), None);
-        let (value, size) = value.ok_or_else(|| refuse(Reason::TooLarge))?;
+        let value =
+            StoredResponse::new(&self.parts, None).ok_or_else(|| refuse(Reason::TooLarge))?;
         let (Some((lifetime, tags)), Outcome::Ok) = (self.storage, outcome) else {
             let verdict = Verdict::Failed(Some(value));
             return Err(NotStored { reason: Reason::Failed, verdict });
         };
-        let encode = Box::new(move |out: &mut Vec<u8>| out.extend_from_slice(&payload));
+        let (size, stored) = (value.size(), value.clone());
+        let encode = Box::new(move |out: &mut Vec<u8>| out.extend_from_slice(stored.payload()));
         Ok(Box::new(Fill { value, size, encode: Some(encode), lifetime, tags, room }))
     }
 }
@@ -248,8 +251,8 @@ fn tags_of(response: &Parts, load: &LoadSummary<'_>) -> Option<Vec<Tag>> {
     let policies = declared.into_iter().chain([&load.inner_policy, &load.policy]);
     let names = listed.iter().chain(policies.flat_map(|policy| &policy.tags));
     let mut known = load.renewed.map_or(Vec::new(), |renewed| renewed.previous.tags().to_vec());
-    if load.miss.normal_path != load.miss.key.subject() {
-        known.push(load.miss.normal_path);
+    if load.normal_path != load.miss.key.subject() {
+        known.push(load.normal_path);
     }
     Tag::collect(names.map(String::as_str), &known)
 }

@@ -5,7 +5,7 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
 use sha2::{Digest, Sha256};
-use tower_levee_core::front_end::KeyBuf;
+use tower_levee_core::front_end::{KeyBuf, allocation};
 
 use super::encoding::Codings;
 use super::field::{joined, members};
@@ -65,8 +65,10 @@ impl Variant {
         Self { selectors, coding, offered }
     }
 
-    pub fn selectors(&self) -> &Selectors {
-        &self.selectors
+    /// About what it holds outside itself, in bytes.
+    pub fn size(&self) -> usize {
+        let forms = self.selectors.iter().map(|(_, form)| allocation(form.len()));
+        allocation(size_of_val(&self.selectors[..])) + forms.sum::<usize>()
     }
 
     #[inline]

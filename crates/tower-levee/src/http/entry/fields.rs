@@ -1,0 +1,181 @@
+//! A list of header fields, packed.
+//!
+//! A list is the number of its fields, their length in bytes, and the fields. A field is:
+//!
+//! - a byte for its name: one more than its place in [`NAMES`], or zero and then the name behind its
+//!   length. The top bit says that the value is sensitive;
+//! - a number for its value: twice the length of the bytes that follow, or 1 for the length of the
+//!   body, or 3, 5, 7 and so on for the places in [`VALUES`].
+//!
+//! Numbers are LEB128.
+
+use bytes::{BufMut, Bytes};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::codes::{NAMES, VALUES};
+use super::numbers::decimal;
+
+/// A `HeaderMap` can always grow to hold this many, whatever their hashes.
+const MOST_FIELDS: usize = 6000;
+
+const SENSITIVE: u8 = 0x80;
+const BODY_LENGTH: u64 = 1;
+const FIRST_VALUE: u64 = 3;
+
+const _: () = assert!(NAMES.len() < SENSITIVE as usize);
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Fields<'a> {
+    count: usize,
+    bytes: &'a [u8],
+}
+
+enum Name<'a> {
+    Known(&'static HeaderName),
+    Spelled(&'a [u8]),
+}
+
+enum Value<'a> {
+    Known(&'static HeaderValue),
+    BodyLength,
+    Spelled(&'a [u8]),
+}
+
+impl<'a> Fields<'a> {
+    pub fn put<'f>(
+        out: &mut Vec<u8>,
+        fields: impl IntoIterator<Item = (&'f HeaderName, &'f HeaderValue)>,
+        body_len: usize,
+    ) {
+        let (mut bytes, mut count) = (Vec::with_capacity(256), 0);
+        let body_len = decimal(body_len as u64);
+        for (name, value) in fields {
+            count += 1;
+            let place = NAMES.iter().position(|known| known == name);
+            let sensitive = if value.is_sensitive() { SENSITIVE } else { 0 };
+            bytes.put_u8(place.map_or(0, |place| place as u8 + 1) | sensitive);
+            if place.is_none() {
+                put_number(&mut bytes, name.as_str().len() as u64);
+                bytes.put_slice(name.as_ref());
+            }
+            match VALUES.iter().position(|known| known == value) {
+                Some(place) => put_number(&mut bytes, FIRST_VALUE + 2 * place as u64),
+                None if value == body_len => put_number(&mut bytes, BODY_LENGTH),
+                None => {
+                    put_number(&mut bytes, 2 * value.len() as u64);
+                    bytes.put_slice(value.as_bytes());
+                }
+            }
+        }
+        put_number(out, count);
+        put_number(out, bytes.len() as u64);
+        out.put_slice(&bytes);
+    }
+
+    /// Takes a list off `rest` without reading its fields.
+    #[inline]
+    pub fn take(rest: &mut &'a [u8]) -> Option<Self> {
+        let count = take_number(rest)?.try_into().ok()?;
+        let len = take_number(rest)?;
+        Some(Self { count, bytes: take_bytes(rest, len)? })
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.count == 0
+    }
+
+    /// Whether every field can be unpacked. The methods below rely on that.
+    pub fn is_valid(self) -> bool {
+        // A fold has no early exit, so it compiles to checks of many bytes at once.
+        let is_text = |bytes: &[u8]| {
+            bytes.iter().fold(true, |all, &byte| all & (!byte.is_ascii_control() | (byte == b'\t')))
+        };
+        let mut rest = self.bytes;
+        let mut is_next_valid = || match take_field(&mut rest) {
+            Some((Name::Spelled(name), ..)) if HeaderName::from_bytes(name).is_err() => false,
+            Some((_, Value::Spelled(value), _)) => is_text(value),
+            field => field.is_some(),
+        };
+        self.count <= MOST_FIELDS && (0..self.count).all(|_| is_next_valid()) && rest.is_empty()
+    }
+
+    /// The fields, with `share` making the `Bytes` of each value that is spelled out.
+    #[inline]
+    pub fn unpack(
+        self,
+        body_len: usize,
+        share: impl Fn(&[u8]) -> Bytes,
+    ) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
+        let mut rest = self.bytes;
+        std::iter::from_fn(move || {
+            let (name, value, is_sensitive) = take_field(&mut rest)?;
+            let name = match name {
+                Name::Known(name) => name.clone(),
+                Name::Spelled(name) => HeaderName::from_bytes(name).expect("a valid name"),
+            };
+            let mut value = match value {
+                Value::Known(value) => value.clone(),
+                Value::BodyLength => decimal(body_len as u64),
+                Value::Spelled(value) => {
+                    HeaderValue::from_maybe_shared(share(value)).expect("a valid value")
+                }
+            };
+            value.set_sensitive(is_sensitive);
+            Some((name, value))
+        })
+    }
+
+    /// The fields as a map, whose values are slices of the `payload` that the list is in.
+    pub fn to_map(self, body_len: usize, payload: &Bytes) -> HeaderMap {
+        // With room for one more, the map need not rehash when a server adds `Content-Length`.
+        let mut map = HeaderMap::with_capacity(self.count + 1);
+        for (name, value) in self.unpack(body_len, |value| payload.slice_ref(value)) {
+            map.append(name, value);
+        }
+        map
+    }
+
+    /// About what its fields take in memory once they are unpacked, apart from their values' bytes.
+    pub fn unpacked_size(self) -> usize {
+        /// A map's entry, and its share of the map's index.
+        const FIELD: usize = 120;
+        /// The two allocations of a name that is not static, without its bytes.
+        const NAME: usize = 56;
+        let mut rest = self.bytes;
+        let size = |name| match name {
+            Name::Known(_) => FIELD,
+            Name::Spelled(name) => FIELD + NAME + name.len(),
+        };
+        std::iter::from_fn(|| take_field(&mut rest)).map(|(name, ..)| size(name)).sum()
+    }
+}
+
+/// Also gives whether the value is sensitive.
+#[inline(always)]
+fn take_field<'a>(rest: &mut &'a [u8]) -> Option<(Name<'a>, Value<'a>, bool)> {
+    let first = *rest.split_off_first()?;
+    let name = match usize::from(first & !SENSITIVE).checked_sub(1) {
+        Some(place) => Name::Known(NAMES.get(place)?),
+        None => Name::Spelled(take_number(rest).and_then(|len| take_bytes(rest, len))?),
+    };
+    let value = match take_number(rest)? {
+        twice if twice % 2 == 0 => Value::Spelled(take_bytes(rest, twice / 2)?),
+        BODY_LENGTH => Value::BodyLength,
+        code => Value::Known(VALUES.get(usize::try_from((code - FIRST_VALUE) / 2).ok()?)?),
+    };
+    Some((name, value, first & SENSITIVE != 0))
+}
+
+#[inline]
+fn take_bytes<'a>(rest: &mut &'a [u8], len: u64) -> Option<&'a [u8]> {
+    rest.split_off(..usize::try_from(len).ok()?)
+}
+
+pub(super) fn put_number(out: &mut Vec<u8>, number: u64) {
+    leb128::write::unsigned(out, number).expect("a vector takes any write");
+}
+
+#[inline]
+pub(super) fn take_number(rest: &mut &[u8]) -> Option<u64> {
+    leb128::read::unsigned(rest).ok()
+}
