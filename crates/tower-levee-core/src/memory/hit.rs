@@ -54,10 +54,16 @@ impl<'a> MemoryEntry<'a> {
         self.now - self.entry.loaded_at()
     }
 
-    /// Counts a hit and says whether it is stale, or gives `None` if the entry may not be served.
+    /// Whether it is stale, or `None` if it may not be served.
+    #[inline]
+    pub fn staleness(&self) -> Option<bool> {
+        Some(self.freshness? == Freshness::Stale)
+    }
+
+    /// The same, and counts a hit if it may be served.
     #[inline]
     pub fn serve(&self) -> Option<bool> {
-        let is_stale = self.freshness? == Freshness::Stale;
+        let is_stale = self.staleness()?;
         self.meter.count(if is_stale { Event::Stale } else { Event::MemoryHit });
         Some(is_stale)
     }

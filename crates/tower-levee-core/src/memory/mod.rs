@@ -79,7 +79,7 @@ impl Memory {
 
     /// Shows `visit` the entry under `key`, in whatever state it is. This never waits: a thread
     /// that finds its index in use asks moka.
-    #[inline]
+    #[inline(always)]
     pub fn visit<R>(
         &self,
         key: &[u8],

@@ -11,8 +11,9 @@ use sha2::{Digest as _, Sha256};
 use super::tag::Tag;
 use super::weight::arc_allocation;
 
-/// A key this long is built without allocating.
-const INLINE: usize = 256;
+/// A key this long is built without allocating. With any more, the compiler clears the buffer by a
+/// call to `memset`, which slows every hit.
+const INLINE: usize = 224;
 
 /// Joins fields into the bytes of a key, so that different fields never give the same bytes.
 pub struct KeyBuf {

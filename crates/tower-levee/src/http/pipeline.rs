@@ -200,12 +200,16 @@ impl Pipeline {
                     mismatch = Some(hit.value().clone());
                     return None;
                 }
-                let is_stale = hit.serve()?;
+                let is_stale = hit.staleness()?;
                 *receipt = hit.receipt();
                 if request.can_refresh() {
                     *refresh_claim = hit.claim();
                 }
-                Some(replay::from_memory(&mut hit, is_stale, request, &self.config))
+                let response = replay::from_memory(&mut hit, is_stale, request, &self.config);
+                // Counting is atomic. Any earlier, the reads above could not miss the CPU's cache
+                // side by side.
+                hit.serve();
+                Some(response)
             });
             match mismatch {
                 Some(entry) => walk.advance(key, entry.downcast_ref()?).ok()?,

@@ -19,6 +19,7 @@ mod isolated;
 mod links;
 mod outage;
 mod peer;
+mod proxy;
 mod purges;
 mod report;
 mod scaling;
@@ -63,6 +64,7 @@ async fn main() -> ExitCode {
         ("outage-warm", outage::warm().boxed_local()),
         ("narrow-link", links::run().boxed_local()),
         ("footprint-memory", footprint::memory().boxed_local()),
+        ("footprint-proxy", proxy::run().boxed_local()),
         ("footprint-redis", footprint::redis().boxed_local()),
         ("purge-latency", purges::latency().boxed_local()),
         ("purge-large-fleet", purges::large_fleet().boxed_local()),
