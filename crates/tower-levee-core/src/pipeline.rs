@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::{Instrument, Span, info_span};
 
-use self::load_task::{LoadTask, OPEN_BODY_WAIT, borrow_slot};
+use self::load_task::{LoadTask, OPEN_BODY_WAIT, borrow_slot, run_in_place};
 pub(crate) use self::many::{fetch_many, refresh_many};
 pub(crate) use self::store::set;
 pub(crate) use self::tiers::Tiers;
@@ -80,8 +80,8 @@ impl Pipeline {
     /// Answers from either tier, from another request's load, or from the request's own.
     pub async fn fetch<L: Load>(self, load: L, mode: FetchMode) -> Answer<L> {
         if self.tiers.is_being_loaded_around() {
-            // It would wait for the flight that it is part of.
-            return Answer::Own(run_uncached(load, None).await);
+            let answers = Box::pin(run_in_place(vec![(self.tiers, load)], None)).await;
+            return answers.into_iter().next().expect("each key has an answer");
         }
         self.fetch_after(None, load, mode).await
     }
@@ -161,6 +161,9 @@ impl Pipeline {
             Some(_) => SlotNeed::Expired,
             None => SlotNeed::Wait,
         };
+        if let Some(seat) = &self.seat {
+            self.unless_stand_in(found, false, seat.wait_for_call()).await?;
+        }
         // A nested load gets its slot before its flight and its lease. If it held those and waited
         // for a sibling's slot, that sibling could be waiting for the same key.
         let slot =
@@ -225,9 +228,7 @@ impl Pipeline {
                 Ok(landing) => return landing.unwrap_or(Landing::StartAgain),
                 Err(_) => return otherwise,
             };
-            if !head.lifetime().is_reusable() {
-                return Landing::LoadAlone;
-            } else if can_follow && tiers.hit(Some(&head), Source::Flight).is_some() {
+            if can_follow && tiers.hit(Some(&head), Source::Flight).is_some() {
                 tiers.scope().inheritance().inspect(|ours| ours.follow(&its_reads));
                 return Landing::Entry(head, Source::Flight);
             }

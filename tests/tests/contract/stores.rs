@@ -18,14 +18,14 @@ async fn a_store_ends_at_once_only_if_no_announcement_is_unheard(tier: &Tier) {
         // Its tokens and its counter are in other slots, so the engine takes one step for each.
         return assert!(client.is_sharded());
     }
-    let (value, named) = (Blank::sample([7; 9], 6, b"rest"), tags());
+    let (value, named) = (Blank::sample([7; 9], 7, b"rest"), tags());
     let store = async |fence, heard| store(&client, &value, &named, fence, heard).await;
     let before = client.counter().await.unwrap().unwrap();
     let now = client.announce(&[], &announcement(&[])).await.unwrap().position;
     assert_eq!(client.lease(KEY, 1, LONG).await, Grant::Granted);
 
     let (tokens, stored) = store(Fence::Lease(1), before).await;
-    assert_eq!((tokens.len(), stored), (6, Stored::NotYet(Some(now))));
+    assert_eq!((tokens.len(), stored), (7, Stored::NotYet(Some(now))));
     assert_eq!(client.token(named[4]).await, Some(tokens[5]));
     assert_eq!(store(Fence::Lease(2), now).await, (tokens.clone(), Stored::Done(false)));
     assert_eq!(client.entry(KEY).await, None);

@@ -50,8 +50,8 @@ pub trait Load: Send + 'static {
 }
 
 /// Calls the origin as if there were no cache.
-pub(crate) async fn run_uncached<L: Load>(load: L, call: Option<Arc<BatchCall>>) -> L::Reply {
-    let context = LoadContext { audience: Audience::Alone, previous: None, call };
+pub(crate) async fn run_uncached<L: Load>(load: L) -> L::Reply {
+    let context = LoadContext { audience: Audience::Alone, previous: None, call: None };
     Box::pin(load.run(context)).await.0
 }
 

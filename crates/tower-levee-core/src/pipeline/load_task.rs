@@ -86,7 +86,8 @@ impl LoadTask {
 
         let previous = tiers.servable_now(self.found.entry.as_ref(), Source::Flight);
         let running = self.call_origin(load, LoadContext { audience, previous, call });
-        let mut running = Box::pin(lifecycle.unless_abandoned(scope.clone().carry(running)));
+        let running = lifecycle.unless_abandoned(scope.clone().carry(running));
+        let mut running = Box::pin(slot.clone().unless_recalled(running).map(Option::flatten));
         let (reply, mut verdict) = loop {
             tokio::select! {
                 biased;
@@ -109,7 +110,10 @@ impl LoadTask {
         let mut reply = Some(Attempt::Loaded(reply));
         while let Verdict::Unfinished(Unfinished { head, rest }) = verdict {
             let is_open_body = head.is_some();
-            let landing = ending.go_on(head);
+            // Its entry cannot say this, because a stale part leaves that no life either.
+            let is_reusable = head.as_ref().is_some_and(|head| head.lifetime.is_reusable());
+            let landing =
+                ending.go_on(head).map(|it| if is_reusable { it } else { Landing::LoadAlone });
             party.answer_caller(reply.take());
             landing.into_iter().for_each(|landing| party.publish(landing));
             let rest = self.read_rest(scope.clone().carry(rest), start, deadline, permit.as_mut());
@@ -180,7 +184,9 @@ impl LoadTask {
         };
         let launch = |keys, need| self.launch(keys, need, slot);
         let launch = match &self.seat {
-            Some(seat) => seat.gather(tiers.key(), self.need, launch).await,
+            Some(seat) => {
+                seat.gather(tiers.key(), self.need, launch).await.ok_or(Landing::StartAgain)?
+            }
             None => launch(vec![tiers.key().clone()], self.need).await,
         };
         if audience == Audience::Alone {
@@ -355,6 +361,30 @@ impl LoadTask {
             drop(purges.submit(vec![self.tiers.key().own_tag()], PurgeKind::Supersede, false));
         }
     }
+}
+
+/// Loads keys that a load around their request is loading too, so that they would wait for their own
+/// flights. Nothing is shared or stored, but the call keeps the origin limit and is inherited from.
+pub(super) async fn run_in_place<L: Load>(
+    loads: Vec<(Tiers, L)>,
+    call: Option<Arc<BatchCall>>,
+) -> Vec<Answer<L>> {
+    let Some((first, _)) = loads.first() else { return Vec::new() };
+    let keys: Vec<_> = loads.iter().map(|(tiers, _)| tiers.key().clone()).collect();
+    first.scope().note_tags(first.parts(), &Vec::from_iter(keys.iter().map(Key::subject)));
+    let slot = match borrow_slot(first, None).await {
+        Ok(slot) => slot.unwrap_or_else(|| SharedSlot::new(Slot::NONE).into()),
+        Err(refusal) => return loads.iter().map(|_| Answer::Refused(refusal.clone())).collect(),
+    };
+    let (scope, start) = (first.open_scope(keys, &slot, None), first.start());
+    let mut answers = Vec::new();
+    for (tiers, load) in loads {
+        let context = LoadContext { audience: Audience::Alone, previous: None, call: call.clone() };
+        let (reply, verdict) = scope.clone().carry(load.run(context)).await;
+        Ending { tiers: &tiers, scope: &scope, start, dated: tiers.now() }.apply_too_late(verdict);
+        answers.push(Answer::Own(reply));
+    }
+    answers
 }
 
 /// The slot of a load inside another. `None` if no load around the request has one to lend.

@@ -222,7 +222,7 @@ mod tests {
             &["02".repeat(8), "03".repeat(8), "05".repeat(8), "04".repeat(16)].concat(),
             "05cd0fa0ce03938700ce000f4240ce001e8480ce002dc6c00000",
             "6869",
-            "CHECKSUM",
+            "1239a6860fa547b9",
         ];
         let bytes = bytes_of(&record(b"hi"), &Config::default());
         assert_eq!(hex::encode(&bytes), fields.concat());
