@@ -228,7 +228,7 @@ fn a_stored_response_survives_encoding_and_damage_does_no_harm() {
         let trailers = rng.random::<bool>().then(|| Box::new(trailers));
         let parts = StoredParts {
             body: FullBody { data: Bytes::from(junk(rng)), trailers },
-            selectors: Vec::new(),
+            selectors: Default::default(),
             status: StatusCode::from_u16(rng.random_range(200..600)).unwrap(),
             headers,
             age: rng.random(),

@@ -30,6 +30,12 @@ pub(super) struct Fields<'a> {
     bytes: &'a [u8],
 }
 
+struct Field<'a> {
+    name: Name<'a>,
+    value: Value<'a>,
+    is_sensitive: bool,
+}
+
 enum Name<'a> {
     Known(&'static HeaderName),
     Spelled(&'a [u8]),
@@ -86,53 +92,35 @@ impl<'a> Fields<'a> {
 
     /// Whether every field can be unpacked. The methods below rely on that.
     pub fn is_valid(self) -> bool {
-        // A fold has no early exit, so it compiles to checks of many bytes at once.
-        let is_text = |bytes: &[u8]| {
-            bytes.iter().fold(true, |all, &byte| all & (!byte.is_ascii_control() | (byte == b'\t')))
-        };
         let mut rest = self.bytes;
-        let mut is_next_valid = || match take_field(&mut rest) {
-            Some((Name::Spelled(name), ..)) if HeaderName::from_bytes(name).is_err() => false,
-            Some((_, Value::Spelled(value), _)) => is_text(value),
-            field => field.is_some(),
-        };
-        self.count <= MOST_FIELDS && (0..self.count).all(|_| is_next_valid()) && rest.is_empty()
-    }
-
-    /// The fields, with `share` making the `Bytes` of each value that is spelled out.
-    #[inline]
-    pub fn unpack(
-        self,
-        body_len: usize,
-        share: impl Fn(&[u8]) -> Bytes,
-    ) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
-        let mut rest = self.bytes;
-        std::iter::from_fn(move || {
-            let (name, value, is_sensitive) = take_field(&mut rest)?;
-            let name = match name {
-                Name::Known(name) => name.clone(),
-                Name::Spelled(name) => HeaderName::from_bytes(name).expect("a valid name"),
-            };
-            let mut value = match value {
-                Value::Known(value) => value.clone(),
-                Value::BodyLength => decimal(body_len as u64),
-                Value::Spelled(value) => {
-                    HeaderValue::from_maybe_shared(share(value)).expect("a valid value")
-                }
-            };
-            value.set_sensitive(is_sensitive);
-            Some((name, value))
-        })
+        self.count <= MOST_FIELDS
+            && (0..self.count).all(|_| Field::take(&mut rest).is_some_and(|it| it.is_valid()))
+            && rest.is_empty()
     }
 
     /// The fields as a map, whose values are slices of the `payload` that the list is in.
     pub fn to_map(self, body_len: usize, payload: &Bytes) -> HeaderMap {
         // With room for one more, the map need not rehash when a server adds `Content-Length`.
         let mut map = HeaderMap::with_capacity(self.count + 1);
-        for (name, value) in self.unpack(body_len, |value| payload.slice_ref(value)) {
+        for field in self.iter() {
+            let (name, value) = field.unpack(body_len, |value| payload.slice_ref(value));
             map.append(name, value);
         }
         map
+    }
+
+    /// Copies of the fields, which keep no payload alive.
+    pub fn copies(self, body_len: usize) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
+        self.iter().map(move |field| field.unpack(body_len, Bytes::copy_from_slice))
+    }
+
+    /// The same for the fields with one name, which must be in [`NAMES`].
+    pub fn copies_of(self, wanted: &HeaderName, body_len: usize) -> HeaderMap {
+        let is_wanted = |it: &Field<'_>| matches!(it.name, Name::Known(name) if name == wanted);
+        self.iter()
+            .filter(is_wanted)
+            .map(|it| it.unpack(body_len, Bytes::copy_from_slice))
+            .collect()
     }
 
     /// About what its fields take in memory once they are unpacked, apart from their values' bytes.
@@ -141,29 +129,66 @@ impl<'a> Fields<'a> {
         const FIELD: usize = 120;
         /// The two allocations of a name that is not static, without its bytes.
         const NAME: usize = 56;
-        let mut rest = self.bytes;
-        let size = |name| match name {
+        let size = |field: Field<'_>| match field.name {
             Name::Known(_) => FIELD,
             Name::Spelled(name) => FIELD + NAME + name.len(),
         };
-        std::iter::from_fn(|| take_field(&mut rest)).map(|(name, ..)| size(name)).sum()
+        self.iter().map(size).sum()
+    }
+
+    #[inline]
+    fn iter(mut self) -> impl Iterator<Item = Field<'a>> {
+        std::iter::from_fn(move || Field::take(&mut self.bytes))
     }
 }
 
-/// Also gives whether the value is sensitive.
-#[inline(always)]
-fn take_field<'a>(rest: &mut &'a [u8]) -> Option<(Name<'a>, Value<'a>, bool)> {
-    let first = *rest.split_off_first()?;
-    let name = match usize::from(first & !SENSITIVE).checked_sub(1) {
-        Some(place) => Name::Known(NAMES.get(place)?),
-        None => Name::Spelled(take_number(rest).and_then(|len| take_bytes(rest, len))?),
-    };
-    let value = match take_number(rest)? {
-        twice if twice % 2 == 0 => Value::Spelled(take_bytes(rest, twice / 2)?),
-        BODY_LENGTH => Value::BodyLength,
-        code => Value::Known(VALUES.get(usize::try_from((code - FIRST_VALUE) / 2).ok()?)?),
-    };
-    Some((name, value, first & SENSITIVE != 0))
+impl<'a> Field<'a> {
+    #[inline(always)]
+    fn take(rest: &mut &'a [u8]) -> Option<Self> {
+        let first = *rest.split_off_first()?;
+        let name = match usize::from(first & !SENSITIVE).checked_sub(1) {
+            Some(place) => Name::Known(NAMES.get(place)?),
+            None => Name::Spelled(take_number(rest).and_then(|len| take_bytes(rest, len))?),
+        };
+        let value = match take_number(rest)? {
+            twice if twice % 2 == 0 => Value::Spelled(take_bytes(rest, twice / 2)?),
+            BODY_LENGTH => Value::BodyLength,
+            code => Value::Known(VALUES.get(usize::try_from((code - FIRST_VALUE) / 2).ok()?)?),
+        };
+        Some(Self { name, value, is_sensitive: first & SENSITIVE != 0 })
+    }
+
+    fn is_valid(&self) -> bool {
+        let is_text = |byte: u8| !byte.is_ascii_control() | (byte == b'\t');
+        match (&self.name, &self.value) {
+            (Name::Spelled(name), _) if HeaderName::from_bytes(name).is_err() => false,
+            // A fold has no early exit, so it compiles to checks of many bytes at once.
+            (_, Value::Spelled(value)) => value.iter().fold(true, |all, &byte| all & is_text(byte)),
+            _ => true,
+        }
+    }
+
+    /// `share` makes the `Bytes` of a value that is spelled out.
+    #[inline(always)]
+    fn unpack(
+        self,
+        body_len: usize,
+        share: impl FnOnce(&[u8]) -> Bytes,
+    ) -> (HeaderName, HeaderValue) {
+        let name = match self.name {
+            Name::Known(name) => name.clone(),
+            Name::Spelled(name) => HeaderName::from_bytes(name).expect("a valid name"),
+        };
+        let mut value = match self.value {
+            Value::Known(value) => value.clone(),
+            Value::BodyLength => decimal(body_len as u64),
+            Value::Spelled(value) => {
+                HeaderValue::from_maybe_shared(share(value)).expect("a valid value")
+            }
+        };
+        value.set_sensitive(self.is_sensitive);
+        (name, value)
+    }
 }
 
 #[inline]

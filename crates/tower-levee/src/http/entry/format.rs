@@ -144,14 +144,16 @@ impl<'a> Packed<'a> {
         self.flags & ALLOWS_AUTHORIZATION != 0
     }
 
-    /// Copies of the fields in one of its lists, which keep no payload alive.
-    pub fn copy(&self, list: Fields<'a>) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
-        list.unpack(self.body.len(), Bytes::copy_from_slice)
+    pub fn selectors(&self) -> Selectors {
+        self.selectors.copies(self.body.len()).collect()
     }
 
     #[inline]
     pub fn echoed(&self) -> Vec<HeaderName> {
-        self.copy(self.echoed).map(|(name, _)| name).collect()
+        match self.echoed.is_empty() {
+            true => Vec::new(),
+            false => self.echoed.copies(self.body.len()).map(|(name, _)| name).collect(),
+        }
     }
 
     // These give slices of `payload`, which must be the bytes that this was found in.
@@ -176,7 +178,7 @@ impl<'a> Packed<'a> {
             status: self.status,
             headers: self.headers(payload),
             body: self.full_body(payload),
-            selectors: self.copy(self.selectors).collect(),
+            selectors: self.selectors(),
             age: self.age,
             allows_authorization: self.allows_authorization(),
             has_generated_etag: self.flags & HAS_GENERATED_ETAG != 0,

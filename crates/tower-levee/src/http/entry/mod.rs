@@ -13,7 +13,6 @@ pub(super) mod walk;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
-use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 use tower_levee_core::front_end::{AnyValue, allocation};
 
@@ -21,7 +20,7 @@ use self::format::{Packed, StoredParts};
 use super::body::Reader;
 use super::request::RequestView;
 use super::rules::bans;
-use super::rules::vary::{Selectors, Variant};
+use super::rules::vary::Variant;
 
 /// The most variants that one instance loads beside an entry, during that entry's life.
 const MAX_VARIANTS: usize = 32;
@@ -68,11 +67,9 @@ impl StoredResponse {
     fn checked(payload: Box<[u8]>, open_body: Option<Reader>) -> Option<Arc<Self>> {
         let packed = Packed::of(&payload).filter(Packed::is_valid)?;
         let extras = (!packed.selectors.is_empty() || open_body.is_some()).then(|| {
-            let mut selectors: Selectors = packed.copy(packed.selectors).collect();
-            selectors.shrink_to_fit();
-            let coding = packed.copy(packed.headers).filter(|(name, _)| name == CONTENT_ENCODING);
+            let coding = packed.headers.copies_of(&CONTENT_ENCODING, packed.body.len());
             Box::new(Extras {
-                variant: Variant::new(selectors, &coding.collect::<HeaderMap>()),
+                variant: Variant::new(packed.selectors(), &coding),
                 other_variants: Mutex::default(),
                 open_body: open_body.map(Box::new),
             })

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use tower_levee_core::CachePolicy;
 
 use super::*;
@@ -77,7 +77,7 @@ fn plain(headers: HeaderMap) -> StoredParts {
         status: StatusCode::OK,
         headers,
         body: FullBody { data: vec![0; 1024].into(), trailers: None },
-        selectors: Vec::new(),
+        selectors: Default::default(),
         age: 0,
         allows_authorization: false,
         has_generated_etag: false,

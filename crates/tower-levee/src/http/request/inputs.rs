@@ -191,8 +191,11 @@ impl Inputs {
 
 /// The name in a `name=value` of a query, as a handler reads it.
 pub(crate) fn parameter_name(pair: &str) -> std::borrow::Cow<'_, str> {
-    let name = pair.split_once('=').map_or(pair, |(name, _)| name);
-    form_urlencoded::parse(name.as_bytes()).next().unwrap_or_default().0
+    let name = &pair[..pair.bytes().position(|byte| byte == b'=').unwrap_or(pair.len())];
+    match name.bytes().any(|byte| matches!(byte, b'%' | b'+' | b'&')) {
+        true => form_urlencoded::parse(name.as_bytes()).next().unwrap_or_default().0,
+        false => name.into(),
+    }
 }
 
 const COOKIE_SEPARATORS: &[char] = &['=', ';', ',', ' '];

@@ -5,6 +5,7 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
 use sha2::{Digest, Sha256};
+use smallvec::SmallVec;
 use tower_levee_core::front_end::{KeyBuf, allocation};
 
 use super::encoding::Codings;
@@ -14,7 +15,7 @@ use super::reason::Reason;
 
 /// Each request header that a response varies on, with the form that it had in the response's own
 /// request: empty if it was missing, else `=` and its normal form, or `#` and the digest of that.
-pub(crate) type Selectors = Vec<(HeaderName, HeaderValue)>;
+pub(crate) type Selectors = SmallVec<[(HeaderName, HeaderValue); 1]>;
 
 /// Leaves out the headers for which `is_settled` is true: the key tells those apart, or no load
 /// sees them.
@@ -68,7 +69,8 @@ impl Variant {
     /// About what it holds outside itself, in bytes.
     pub fn size(&self) -> usize {
         let forms = self.selectors.iter().map(|(_, form)| allocation(form.len()));
-        allocation(size_of_val(&self.selectors[..])) + forms.sum::<usize>()
+        let spilled = if self.selectors.spilled() { self.selectors.capacity() } else { 0 };
+        allocation(spilled * size_of::<(HeaderName, HeaderValue)>()) + forms.sum::<usize>()
     }
 
     #[inline]
