@@ -14,8 +14,9 @@ use http_body_util::{BodyExt, Channel};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use tokio::net::TcpListener;
+use tower::ServiceExt;
 
-use crate::{Options, Proxy};
+use crate::{Options, Proxy, forward};
 
 async fn listen() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -125,6 +126,30 @@ async fn an_origin_that_hangs_up_gives_502() {
     let proxy = proxy_to(origin, "").await;
     tokio::spawn(async move { drop(listener.accept().await) });
     assert_eq!(fetch(proxy.address, "/").await.status(), 502);
+}
+
+/// The `footprint-proxy` scenario of `measure` fills a whole 64 MiB, and watches the process too.
+#[tokio::test]
+async fn a_64_mib_tier_has_room_for_60_000_small_bodies() {
+    const BODIES: u64 = 100;
+    let page = async || ([("content-type", "application/json")], vec![b'x'; 300]);
+    let (listener, origin) = listen().await;
+    tokio::spawn(axum::serve(listener, Router::new().fallback(page)).into_future());
+    // A 1,000th of the tier must hold 60 of them.
+    let size = (64 << 20) / 1000;
+    let line = format!("--listen 127.0.0.1:0 --origin http://{origin} --ttl 60s --memory {size}");
+    let options = options(&line).unwrap();
+    let cache = options.cache().unwrap();
+    let service = forward::service(options.origin.clone(), options.layer(&cache));
+    for id in 100_000..100_000 + BODIES {
+        let request = Request::get(format!("/items/{id}"))
+            .header("host", "127.0.0.1:8080")
+            .header("accept", "*/*");
+        let Ok(response) = service.clone().oneshot(request.body(Body::empty()).unwrap()).await;
+        assert_eq!(text(response).await.len(), 300);
+    }
+    let held = cache.stats().memory_entries;
+    assert!((60..BODIES).contains(&held), "{held}");
 }
 
 #[test]

@@ -16,10 +16,9 @@ pub(crate) struct Place {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Receipt {
     hash: u64,
-    /// Zero if there is nothing to report.
-    tier: u32,
-    /// Tells the entry from a later one under the same key.
-    mark: u32,
+    /// The tier in the high half, which is zero if there is nothing to report. The low half tells
+    /// the entry from a later one under the same key. As one word they are quicker to move.
+    tier_and_mark: u64,
     nanos_left: i64,
 }
 
@@ -32,19 +31,20 @@ impl Receipt {
         is_stale: bool,
     ) -> Self {
         let nanos_left = if is_stale { 0 } else { fresh_until.0.wrapping_sub(now.0) };
-        Self { hash, tier, mark: fresh_until.0 as u32, nanos_left }
+        let tier_and_mark = u64::from(tier) << 32 | u64::from(fresh_until.0 as u32);
+        Self { hash, tier_and_mark, nanos_left }
     }
 
     /// How long the entry had left to be fresh. `None` if there is nothing to report.
     pub(crate) fn life_left(&self) -> Option<Duration> {
-        (self.tier != 0).then(|| Time(self.nanos_left) - Time(0))
+        (self.place().tier != 0).then(|| Time(self.nanos_left) - Time(0))
     }
 
     pub(super) fn place(&self) -> Place {
-        Place { hash: self.hash, tier: self.tier }
+        Place { hash: self.hash, tier: (self.tier_and_mark >> 32) as u32 }
     }
 
     pub(super) fn is_for(&self, fresh_until: Time) -> bool {
-        self.mark == fresh_until.0 as u32
+        self.tier_and_mark as u32 == fresh_until.0 as u32
     }
 }

@@ -202,7 +202,7 @@ async fn write(parts: &Parts, entry: &Entry, encode: Encode, permit: &WritePermi
     let is_overtaken = || {
         ledger.has_purged(entry)
             || entry.is_expired_early()
-            || purges.bus().is_purging(&entry.meta().tags)
+            || purges.bus().is_purging(&entry.tags())
     };
     let (session, heard) = (purges.usable_session()?, purges.bus().heard()?);
     if is_overtaken() {

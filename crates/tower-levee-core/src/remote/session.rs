@@ -85,7 +85,7 @@ impl Wanted<'_> {
     /// The tags whose tokens are read together with the entry.
     fn tags(&self) -> Tags {
         if let Some((copy, _)) = self.stored_copy() {
-            return Tags::from_slice(&copy.meta().tags);
+            return copy.tags();
         }
         let mut tags = Tags::from(self.key.implicit_tags());
         tags.extend_from_slice(self.likely_tags);
@@ -152,8 +152,7 @@ impl Session {
         let (key, tags) = (wanted.key, wanted.tags());
         let mut reading = match wanted.stored_copy() {
             Some((copy, _)) if copy.weight() > STAMP_FIRST_ABOVE => {
-                let (stamp, fetched) =
-                    Box::pin(self.get_if_changed(key, &tags, copy.meta().id)).await?;
+                let (stamp, fetched) = Box::pin(self.get_if_changed(key, &tags, copy.id())).await?;
                 self.examine(wanted, &tags, fetched, Some(stamp))
             }
             _ => self.examine(wanted, &tags, self.get(&tags, Some(key.name())).await?, None),
@@ -242,8 +241,8 @@ impl Session {
         let (copy, stamp) = (wanted.stored_copy(), stamp.unwrap_or_else(|| stamp_of(&fetched)));
         let copy_tokens =
             copy.map_or(Validity::Valid, |(_, tokens)| self.compare(tokens, &fetched.tokens));
-        let confirms_copy = copy_tokens != Validity::Gone
-            && copy.is_some_and(|(copy, _)| stamp.is_of(copy.meta().id));
+        let confirms_copy =
+            copy_tokens != Validity::Gone && copy.is_some_and(|(copy, _)| stamp.is_of(copy.id()));
         let value = fetched.entry.as_ref().filter(|_| !confirms_copy);
         let record = value.and_then(|value| format::decode(wanted.key, value, &self.config)).map(
             |mut record| {
@@ -290,8 +289,8 @@ impl Session {
 
     /// The bytes of `entry`, with the payload that `payload` appends.
     pub fn encode(&self, entry: &Entry, payload: impl FnOnce(&mut Vec<u8>)) -> Blank {
-        let loaded_at = self.to_fleet_clock(entry.meta().loaded_at);
-        let meta = EntryMeta { loaded_at, ..entry.meta().clone() };
+        let loaded_at = self.to_fleet_clock(entry.loaded_at());
+        let meta = EntryMeta { loaded_at, ..entry.meta() };
         format::encode(entry.key(), &meta, entry.weight() as usize, payload, &self.config)
     }
 

@@ -29,9 +29,11 @@ impl Tasks {
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let task = self.tracker.track_future(task);
+        // tokio aligns its tasks, and glibc cannot put a new aligned block where one of the same size
+        // was. Unboxed, each load would leave a hole of several kilobytes between the entries.
+        let task = Box::pin(self.tracker.track_future(task));
         match &self.executor {
-            Some(executor) => executor(Box::pin(task)),
+            Some(executor) => executor(task),
             None => drop(tokio::spawn(task)),
         }
     }

@@ -28,7 +28,7 @@ pub async fn memory() {
             ((used.peak - used.before) / used.entries, used.weight / used.entries);
         row(
             format!("Bytes per entry in memory, {body}-byte body"),
-            "no more than it weighs",
+            "its weight, and a share of the hot indexes",
             format!("{resident} resident, weighed as {weight}"),
         );
     }

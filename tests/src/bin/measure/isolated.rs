@@ -36,7 +36,12 @@ pub async fn serve<C: DeserializeOwned, R: Serialize>(work: impl AsyncFnOnce(C) 
 
 /// The most bytes that have been resident. The kernel keeps this mark, so no peak is missed.
 pub fn peak_resident() -> u64 {
-    let status = read_to_string("/proc/self/status").expect("Linux");
+    peak_resident_of(std::process::id())
+}
+
+/// The same for another process.
+pub fn peak_resident_of(process: u32) -> u64 {
+    let status = read_to_string(format!("/proc/{process}/status")).expect("Linux");
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("a peak");
     1024 * field(line, 0)
 }
