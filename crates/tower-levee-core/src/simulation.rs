@@ -8,8 +8,9 @@ use crate::api::{BuildError, Cache, CacheBuilder};
 use crate::instance::Instance;
 pub use crate::model::{KeyName, PurgeKind, Tag, Token, Tokens};
 pub use crate::remote::contract::*;
+pub use crate::remote::format::Blank;
 use crate::remote::redis::RedisConnector;
-pub use crate::remote::{Announcement, Blank, Fault, MemberId, Message, Outcome, Position, Stamp};
+pub use crate::remote::{Announcement, Fault, MemberId, Message, Outcome, Position, Stamp};
 use crate::runtime::{Clock, Random};
 pub use crate::runtime::{Executor, Time};
 

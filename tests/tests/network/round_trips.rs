@@ -17,7 +17,7 @@ async fn start() -> (Redis, Proxy, Cache, Cache) {
     let quiet =
         |url| connected(patient(url).memory_ttl(10 * MINUTE).heartbeat(MINUTE).lease(MINUTE));
     let (far, near) = (quiet(proxy.url()).await, quiet(redis.url()).await);
-    batch(&near, 0..1).await;
+    batch(&near, 1000..1010).await;
     proxy.set_latency(LATENCY);
     proxy.reset_record();
     (redis, proxy, far, near)

@@ -179,7 +179,7 @@ async fn the_life_and_the_tags_can_depend_on_the_key_and_the_value() {
     let ((rig, caches), table) = (fleet::<2>().await, Table::default());
     let policy = |id: &u32, row: Option<&Row>| match id {
         0 => CachePolicy::from(10 * SECOND),
-        1 => CachePolicy::from(HOUR).tag(format!("version:{}", row.unwrap().1)),
+        1 => CachePolicy::from(HOUR).tag(format!("version:{}", row.map_or(0, |row| row.1))),
         2 => CachePolicy::new().no_store(),
         _ => CachePolicy::from(HOUR),
     };

@@ -10,8 +10,4 @@ pub(crate) mod redis;
 mod session;
 
 pub(crate) use self::{breaker::Breaker, contract::*, format::Record, link::Link, session::*};
-pub use self::{
-    fault::Fault,
-    format::{Blank, Stamp},
-    message::*,
-};
+pub use self::{fault::Fault, format::Stamp, message::*};

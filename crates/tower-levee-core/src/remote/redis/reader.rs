@@ -151,7 +151,9 @@ impl Batcher {
         let (asks, replies): (Vec<_>, Vec<_>) =
             batch.into_iter().map(|read| (read.ask, read.reply)).unzip();
         for (fetched, reply) in self.fetch(&asks).await?.into_iter().zip(replies) {
-            let _ = fetched.map(|fetched| reply.send(fetched));
+            if let Some(fetched) = fetched {
+                let _ = reply.send(fetched);
+            }
         }
         Ok(())
     }
