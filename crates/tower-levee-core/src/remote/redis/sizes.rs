@@ -11,10 +11,12 @@ use super::stub::{LARGEST_INLINE, Place, Stub};
 /// is small or a stub.
 const MOST_UNBOUNDED: isize = 256;
 
-/// This many entries that were read allow one more in an `MGET`.
-const READS_PER_UNBOUNDED: isize = 8;
-const FULL_CREDIT: isize = MOST_UNBOUNDED * READS_PER_UNBOUNDED;
-const FIRST_CREDIT: isize = 4 * READS_PER_UNBOUNDED;
+/// The same on a new connection. Each entry that is read allows one more.
+const FIRST_UNBOUNDED: isize = 4;
+
+/// Release 0.1.0 stores values of any size under an entry's name. After one of those, this many reads
+/// are bounded.
+const WARY_READS: isize = 2048;
 
 /// A bounded reply has room for at least this many bytes for each entry.
 const LEAST_ROOM: usize = 2 << 10;
@@ -25,14 +27,13 @@ const SMOOTHING: usize = 256;
 pub(super) struct Sizes {
     expected: usize,
     unbounded_in_flight: usize,
-    /// Grows with each entry that is read. Release 0.1.0 stores values of any size under an entry's
-    /// name, and one of those makes it negative.
+    /// How many entries may be asked for with `MGET`, if it is positive.
     credit: isize,
 }
 
 impl Sizes {
     pub fn new() -> Self {
-        Self { expected: 1 << 10, unbounded_in_flight: 0, credit: FIRST_CREDIT }
+        Self { expected: 1 << 10, unbounded_in_flight: 0, credit: FIRST_UNBOUNDED }
     }
 
     /// The bytes that the next entry is likely to have.
@@ -42,7 +43,7 @@ impl Sizes {
 
     /// Starts a read of `entries`. Gives the bound that its reply needs, or `None` for `MGET`.
     fn begin(&mut self, entries: usize) -> Option<usize> {
-        let most = usize::try_from(self.credit / READS_PER_UNBOUNDED).unwrap_or(0);
+        let most = usize::try_from(self.credit).unwrap_or(0);
         if entries > 0 && self.unbounded_in_flight + entries > most {
             return Some((entries * LEAST_ROOM.max(2 * self.expected)).max(LARGEST_INLINE));
         }
@@ -56,8 +57,8 @@ impl Sizes {
             self.unbounded_in_flight -= entries;
         }
         self.credit = match found.has_oversized {
-            true => -FULL_CREDIT,
-            false => self.credit.saturating_add_unsigned(found.entries).min(FULL_CREDIT),
+            true => -WARY_READS,
+            false => self.credit.saturating_add_unsigned(found.entries).min(MOST_UNBOUNDED),
         };
         if let Some(mean) = found.bytes.checked_div(found.entries) {
             let excess = self.expected.saturating_sub(mean);
@@ -126,7 +127,7 @@ mod tests {
         let read =
             |count, len| (0..count).for_each(|_| Sizing::begin(&sizes, 1).add(&vec![1; len]));
         assert_eq!([4, 5].map(is_mget), [true, false]);
-        read(5000, 100);
+        read(500, 100);
         assert_eq!([256, 257].map(is_mget), [true, false]);
         read(1, LARGEST_INLINE + 1);
         read(2000, 100);
