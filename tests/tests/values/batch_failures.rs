@@ -161,3 +161,19 @@ async fn stale_rows_stand_in_for_a_failed_batch_if_every_key_has_one() {
     assert!(rows.values().all(|row| row.is_stale()));
     assert!(read(0..11).await.unwrap_err().inner().is_some());
 }
+
+#[tokio::test]
+async fn a_crowd_of_keys_that_comes_back_during_a_call_gets_the_next_one() {
+    let (cache, table) = (local().build().unwrap(), Table::default());
+    let (first_query, earlier) = (table.hold_next(1), tokio::spawn(table.read(&cache, 1..1000)));
+    first_query.reached().await;
+    cache.invalidate_tag("rows").await.unwrap();
+    let (second_query, later) = (table.hold_next(1), tokio::spawn(table.read(&cache, 0..1000)));
+    second_query.reached().await;
+    first_query.release();
+    joined(earlier).await;
+    table.take_queries();
+    second_query.release();
+    assert_eq!(joined(later).await.len(), 1000);
+    assert_eq!(sorted(table.take_queries().concat()), sorted(1..1000));
+}

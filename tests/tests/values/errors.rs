@@ -104,3 +104,21 @@ async fn a_policy_with_tags_and_no_ttl_gives_one_warning_that_names_the_cause() 
     }
     assert_eq!((logs.count("WARN"), logs.count("its policy has no TTL")), (3, 3));
 }
+
+/// The compiler loses track of `Send` in such a future unless the batch's signature states it.
+#[tokio::test]
+async fn a_handler_can_make_a_batch_that_captures_a_reference_and_fails_with_a_boxed_error() {
+    let (cache, prefix) = (local().build().unwrap(), "row");
+    let handler = async move || {
+        let load = async move |ids: Vec<u8>| {
+            Ok::<_, tower::BoxError>(Vec::from_iter(
+                ids.into_iter().map(|id| (id, prefix.to_owned())),
+            ))
+        };
+        let names = TypedCache::<String>::new(&cache, "names");
+        let own = names.get_or_load_many([1], MINUTE, load).await?;
+        let shared = cache.get_or_load_many([2], MINUTE, load).await?;
+        Ok::<_, LoadError<tower::BoxError>>(format!("{} {}", own[&1], shared[&2]))
+    };
+    assert_eq!(get(&Router::new().fallback(handler), "/", &[]).await.text(), "row row");
+}

@@ -209,7 +209,7 @@ impl Cache {
         keys: impl IntoIterator<Item = K>,
         policy: impl Into<CachePolicy>,
         load: F,
-    ) -> impl Future<Output = Result<HashMap<K, Cached<T>>, LoadError<E>>>
+    ) -> impl Future<Output = Result<HashMap<K, Cached<T>>, LoadError<E>>> + Send
     where
         T: Serialize + DeserializeOwned + Send + Sync + 'static,
         K: Display + Hash + Eq + Clone + Send + 'static,
@@ -232,7 +232,7 @@ impl Cache {
         keys: impl IntoIterator<Item = K>,
         policy: P,
         load: F,
-    ) -> impl Future<Output = Result<HashMap<K, Cached<T>>, LoadError<E>>>
+    ) -> impl Future<Output = Result<HashMap<K, Cached<T>>, LoadError<E>>> + Send
     where
         T: Serialize + DeserializeOwned + Send + Sync + 'static,
         K: Display + Hash + Eq + Clone + Send + 'static,

@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{self, OnceCell, OwnedMutexGuard, watch};
+use tokio::sync::{self, OnceCell, OwnedRwLockWriteGuard, RwLock, watch};
 
 use super::contract::Refusal;
 use super::loan::SharedSlot;
@@ -36,8 +36,9 @@ struct Batch {
     /// How many keys may still join the first call.
     undecided: watch::Sender<usize>,
     next_call: Mutex<Option<Arc<Gathering>>>,
-    /// Held for the length of a call, and says whether there has been one.
-    calling: Arc<sync::Mutex<bool>>,
+    /// Written for the length of a call, and says whether there has been one. Keys that wait for a
+    /// call's end only read it, so that none of them is taken for a call.
+    calling: Arc<RwLock<bool>>,
     /// Inside another load, the slot that all keys share.
     nested_slot: sync::Mutex<Result<Weak<SharedSlot>, Refusal>>,
 }
@@ -54,7 +55,7 @@ pub struct BatchCall {
     indexes: Vec<usize>,
     is_made: AtomicBool,
     result: OnceCell<Option<AnyValue>>,
-    _calling: Option<OwnedMutexGuard<bool>>,
+    _calling: Option<OwnedRwLockWriteGuard<bool>>,
 }
 
 impl Seat {
@@ -79,7 +80,7 @@ impl Seat {
     pub async fn wait_for_call(&self) {
         let batch = &self.0.batch;
         if batch.next_call.lock().is_none() {
-            drop(batch.calling.lock().await);
+            drop(batch.calling.read().await);
         }
     }
 
@@ -94,7 +95,7 @@ impl Seat {
         let Place { batch, index, .. } = &*self.0;
         let gathering = {
             let mut next_call = batch.next_call.lock();
-            if next_call.is_none() && batch.calling.try_lock().is_err() {
+            if next_call.is_none() && batch.calling.try_read().is_err() {
                 return None;
             }
             let gathering = next_call.get_or_insert_default();
@@ -104,7 +105,7 @@ impl Seat {
         self.0.decide();
         let launch_all = async || {
             let _ = batch.undecided.subscribe().wait_for(|&undecided| undecided == 0).await;
-            let mut calling = batch.calling.clone().lock_owned().await;
+            let mut calling = batch.calling.clone().write_owned().await;
             if std::mem::replace(&mut *calling, true) {
                 tokio::time::sleep(LINGER).await;
             }

@@ -188,7 +188,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         keys: impl IntoIterator<Item = K>,
         policy: impl Into<CachePolicy>,
         load: F,
-    ) -> impl Future<Output = Result<HashMap<K, Cached<T>>, LoadError<E>>>
+    ) -> impl Future<Output = Result<HashMap<K, Cached<T>>, LoadError<E>>> + Send
     where
         K: Display + Hash + Eq + Clone + Send + 'static,
         E: Send + Sync + 'static,
@@ -206,7 +206,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         keys: impl IntoIterator<Item = K>,
         policy: P,
         load: F,
-    ) -> impl Future<Output = Result<HashMap<K, Cached<T>>, LoadError<E>>>
+    ) -> impl Future<Output = Result<HashMap<K, Cached<T>>, LoadError<E>>> + Send
     where
         K: Display + Hash + Eq + Clone + Send + 'static,
         E: Send + Sync + 'static,
