@@ -137,7 +137,12 @@ impl Pipeline {
         let found = self.tiers.read(true, FetchMode::Shared).await;
         let servable = |source| self.tiers.servable(found.entry.as_ref(), source);
         let hit = servable(found.source).or_else(|| servable(Source::Outage)).filter(accepts);
-        hit.inspect(|hit| self.tiers.report(hit))
+        let tiers = &self.tiers;
+        hit.inspect(|hit| match tiers.is_being_loaded_around() {
+            // A value that is made from its predecessor has to outlive it.
+            true => tiers.scope().note_tags(tiers.parts(), hit.entry().named_tags()),
+            false => tiers.report(hit),
+        })
     }
 
     // The flight.

@@ -277,3 +277,46 @@ async fn an_entry_inherits_nothing_from_its_callers_earlier_reads() {
     cache.invalidate_tag("tea").await.unwrap();
     assert!(cache.get::<u64>("loaded").await.is_some() && cache.get::<u64>("set").await.is_some());
 }
+
+#[tokio::test]
+async fn a_value_made_without_a_part_that_has_failed_ends_with_the_tags_of_that_part() {
+    for is_batch in [false, true] {
+        let (cache, origin) = (local().build().unwrap(), Origin::new());
+        let read = async || {
+            let (inner, call) = (cache.clone(), origin.call());
+            let load = async move || {
+                let fail = async |_| Err::<Vec<(u8, u8)>, _>(());
+                assert!(match is_batch {
+                    true => inner.get_or_load_many([1], tagged("part"), fail).await.is_err(),
+                    false =>
+                        inner.get_or_load("1", tagged("part"), move || fail(vec![])).await.is_err(),
+                });
+                call.await
+            };
+            *ok(cache.get_or_load("whole", MINUTE, load)).await
+        };
+        let (old, new) = (read().await, origin.bump());
+        assert_eq!(read().await, old);
+        cache.invalidate_tag("part").await.unwrap();
+        assert_eq!(read().await, new);
+    }
+}
+
+#[tokio::test]
+async fn a_value_made_from_its_predecessor_gets_a_life_of_its_own() {
+    let (cache, clock) = clocked(local());
+    let read = async || {
+        let inner = cache.clone();
+        let load =
+            async move || Ok::<_, ()>(inner.get::<u8>("count").await.map_or(1, |old| *old + 1));
+        let count = *ok(cache.get_or_load("count", MINUTE, load)).await;
+        cache.settle().await;
+        count
+    };
+    read().await;
+    for (seconds, count) in [(59, 1), (30, 2)] {
+        clock.advance(seconds * SECOND);
+        assert_eq!(read().await, count);
+    }
+    assert_eq!(cache.stats().total.loads, 2);
+}

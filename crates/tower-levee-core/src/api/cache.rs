@@ -109,7 +109,7 @@ impl Cache {
         F: FnOnce() -> Fut + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send,
     {
-        self.look_up(key.as_ref(), || (typed::fixed(policy.into()), load)).await
+        self.look_up(key.as_ref(), || (typed::fixed(self, policy.into()), load)).await
     }
 
     /// Like [`get_or_load`](Self::get_or_load), with a policy that is decided from the loaded value.
@@ -175,7 +175,8 @@ impl Cache {
         Fut: Future<Output = Result<T, E>>,
     {
         let mut caller = Caller::new();
-        let lookup = self.look_up(key.as_ref(), || (typed::fixed(policy.into()), caller.loader()));
+        let lookup =
+            self.look_up(key.as_ref(), || (typed::fixed(self, policy.into()), caller.loader()));
         caller.wait(lookup, load).await
     }
 

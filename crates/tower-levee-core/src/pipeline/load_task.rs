@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::maybe_done;
+use futures_util::future::join;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tracing::{Instrument, info_span};
@@ -253,16 +253,10 @@ impl LoadTask {
         if !self.found.is_guess {
             return self.take_lease(audience).await;
         }
-        let mut read = pin!(self.tiers.read_redis(None));
-        let mut lease = pin!(maybe_done(self.take_lease(audience)));
-        let found = tokio::select! {
-            biased;
-            found = &mut read => found,
-            () = &mut lease => read.await,
-        };
+        // Both run to their end, because a lease that is granted to nobody would hold up the fleet.
+        let (found, lease) = join(self.tiers.read_redis(None), self.take_lease(audience)).await;
         if found.stamp.is_none_or(|stamp| stamp == Stamp::default()) {
-            lease.as_mut().await;
-            return lease.take_output().expect("it is done");
+            return lease;
         }
         // Whatever is there may be able to stand in, or be revalidated, if the request starts again.
         Err(found.entry.map_or(Landing::StartAgain, |entry| Landing::Entry(entry, found.source)))
@@ -298,6 +292,10 @@ impl LoadTask {
                 Ok(LeaseAttempt::Waited(outcome)) => {
                     is_polling = outcome.is_none();
                     outcome.unwrap_or(Outcome::Released)
+                }
+                // The read that has gone out with this attempt brings that entry.
+                Ok(LeaseAttempt::EntryChanged) if self.found.is_guess && !is_polling => {
+                    return Err(Landing::StartAgain);
                 }
                 Ok(LeaseAttempt::EntryChanged) => Outcome::Stored,
                 Err(_) => break,

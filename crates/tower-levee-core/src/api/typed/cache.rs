@@ -145,7 +145,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         F: FnOnce() -> Fut + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send,
     {
-        self.look_up(key.as_ref(), || (fixed(policy.into()), load)).await
+        self.look_up(key.as_ref(), || (fixed(self.front_end.cache(), policy.into()), load)).await
     }
 
     /// See [`Cache::get_or_load_with`].
@@ -177,7 +177,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
     {
         let (cache, meter, mut caller) =
             (self.front_end.cache(), self.front_end.context().meter(), Caller::new());
-        let work = || (fixed(policy.into()), caller.loader());
+        let work = || (fixed(cache, policy.into()), caller.loader());
         let lookup = look_up(cache, meter, self.name_of(key.as_ref()), || self, work);
         caller.wait(lookup, load).await
     }

@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 
 use super::cache::TypedCache;
 use super::cached::Cached;
+use super::encoder::tags_of;
 use super::error::LoadError;
 use super::load::Loader;
 use super::reason::Reason;
@@ -51,8 +52,16 @@ enum State<T, E> {
     Miss(BoxFuture<'static, Result<Cached<T>, LoadError<E>>>),
 }
 
-/// A policy that does not depend on the value.
-pub(in crate::api) fn fixed<T>(policy: CachePolicy) -> impl FnOnce(&T) -> CachePolicy {
+/// A policy that does not depend on the value. The load around the read gets its tags at once, since
+/// that may go on without the value.
+pub(in crate::api) fn fixed<T>(
+    cache: &Cache,
+    policy: CachePolicy,
+) -> impl FnOnce(&T) -> CachePolicy + use<T> {
+    let scope = Scope::current();
+    if scope.is_load() {
+        scope.note_tags(cache.parts(), &tags_of(&policy).unwrap_or_default());
+    }
     |_| policy
 }
 
