@@ -268,3 +268,14 @@ async fn a_custom_codec_gives_everybody_its_copy_unless_it_refuses_that() {
     check(1.5_f32, true, 1.5, KEPT_LOCAL).await;
     check(-1_i32, false, -1.0, KEPT_LOCAL).await;
 }
+
+#[tokio::test]
+async fn a_unit_variant_of_an_adjacently_tagged_enum_is_shared() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(tag = "kind", content = "detail")]
+    enum Stock {
+        SoldOut,
+        Left(u32),
+    }
+    assert_shared(Stock::SoldOut).await;
+}

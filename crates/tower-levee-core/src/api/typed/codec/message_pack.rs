@@ -121,6 +121,17 @@ mod tests {
     }
 
     #[test]
+    fn one_newtype_is_not_read_as_another() {
+        #[derive(Serialize, Deserialize)]
+        struct Cents(u32);
+        #[derive(Serialize, Deserialize)]
+        struct Euros(u32);
+        let bytes = MessagePack.encode(&Cents(450)).unwrap();
+        assert!(Codec::<Cents>::decode(&MessagePack, &bytes).is_ok());
+        assert!(Codec::<Euros>::decode(&MessagePack, &bytes).is_err());
+    }
+
+    #[test]
     fn bytes_of_the_first_release_that_lack_a_field_are_a_miss() {
         let released = rmp_serde::to_vec_named(&std::collections::BTreeMap::from([("id", 7)]));
         assert!(Codec::<Product>::decode(&MessagePack, &released.unwrap()).is_err());

@@ -9,6 +9,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
 /// A struct's name, which is empty for a variant, and one of its fields.
 pub(super) type FieldName = (&'static str, &'static str);
 
+/// Stands in for a field, to say that the name is an enum's.
+pub(super) const OF_ENUM: &str = "";
+
 #[derive(Default)]
 pub(super) struct Outline {
     content: u64,
@@ -42,6 +45,10 @@ impl Outline {
     /// The same for values that use the same parts of a type. It is stored, and so must never change.
     pub fn shape(&self) -> u64 {
         self.places.iter().fold(0, |shape, place| shape.wrapping_add(*place))
+    }
+
+    fn note_name(&mut self, name: FieldName) {
+        self.fields.iter_mut().for_each(|fields| _ = fields.insert(name));
     }
 
     fn note(&mut self, place: u64) {
@@ -90,8 +97,9 @@ impl<'a> Walk<'a> {
         Ok(hash(bytes, kind))
     }
 
-    fn variant(self, variant: &str) -> Self {
-        Self { path: named(self.path, variant), ..self }
+    /// Goes into a variant or a newtype.
+    fn within(self, name: &str) -> Self {
+        Self { path: named(self.path, name), ..self }
     }
 
     fn members(self, kind: &str, name: &'static str) -> Result<Members<'a>, Error> {
@@ -163,10 +171,11 @@ impl<'a> Serializer for Walk<'a> {
 
     fn serialize_unit_variant(
         self,
-        _: &'static str,
+        name: &'static str,
         _: u32,
         variant: &'static str,
     ) -> Result<u64, Error> {
+        self.outline.note_name((name, OF_ENUM));
         self.plain("variant", variant.as_bytes())
     }
 
@@ -175,7 +184,7 @@ impl<'a> Serializer for Walk<'a> {
         name: &'static str,
         value: &T,
     ) -> Result<u64, Error> {
-        Ok(named(value.serialize(self)?, name))
+        Ok(named(value.serialize(self.within(name))?, name))
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -185,7 +194,7 @@ impl<'a> Serializer for Walk<'a> {
         variant: &'static str,
         value: &T,
     ) -> Result<u64, Error> {
-        self.variant(variant).serialize_newtype_struct(variant, value)
+        self.serialize_newtype_struct(variant, value)
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Members<'a>, Error> {
@@ -207,7 +216,7 @@ impl<'a> Serializer for Walk<'a> {
         variant: &'static str,
         _: usize,
     ) -> Result<Members<'a>, Error> {
-        self.variant(variant).members(variant, "")
+        self.within(variant).members(variant, "")
     }
 
     fn serialize_map(self, len: Option<usize>) -> Result<Members<'a>, Error> {
@@ -254,7 +263,7 @@ impl Members<'_> {
     fn note_field(&mut self, field: &'static str) -> u64 {
         let path = named(self.path, field);
         self.outline.note(path);
-        self.outline.fields.iter_mut().for_each(|fields| _ = fields.insert((self.name, field)));
+        self.outline.note_name((self.name, field));
         path
     }
 }

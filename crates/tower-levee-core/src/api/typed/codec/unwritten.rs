@@ -17,7 +17,7 @@ use serde::de::{
     MapAccess, SeqAccess, VariantAccess, Visitor,
 };
 
-use super::outline::{FieldName, Outline};
+use super::outline::{FieldName, OF_ENUM, Outline};
 
 pub(super) fn has_unwritten_field<T: Serialize + DeserializeOwned>(value: &T) -> bool {
     let (Ok(bytes), Ok(written)) = (rmp_serde::to_vec_named(value), Outline::fields_of(value))
@@ -66,9 +66,11 @@ impl Trial {
         Watched { inner, trial: self, reads }
     }
 
-    /// The next name to offer to a struct. One that has written all its names needs no trial.
+    /// The next name to offer to a struct. One that has written all its names needs no trial. Nor does
+    /// an adjacently tagged enum, which poses as a struct and writes no content for a unit variant.
     fn next_name(&self, reads @ (name, fields): Reads) -> Option<&'static str> {
-        if fields.iter().all(|&field| self.written.contains(&(name, field))) {
+        let has_written = |&field: &&'static str| self.written.contains(&(name, field));
+        if has_written(&OF_ENUM) || fields.iter().all(has_written) {
             return None;
         }
         fields.iter().copied().find(|&field| self.offered.borrow_mut().insert((reads, field)))
