@@ -4,6 +4,7 @@
 //! The files under test are the engine's own. They see loom's atomics and locks because
 //! `levee_loom` takes the names of the crates that they import those from.
 
+extern crate levee_loom as foldhash;
 extern crate levee_loom as moka;
 extern crate levee_loom as parking_lot;
 extern crate levee_loom as std;
