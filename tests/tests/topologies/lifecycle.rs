@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use levee_testkit::{Command, Links, Origin, PATIENCE, Proxy, Redis, eventually, within};
 use levee_tests::fleet::{MINUTE, connected, patient};
-use tower_levee::{Cache, Clock, Connection};
+use tower_levee::{Cache, CachePolicy, Clock, Connection};
 
 use crate::{TAG, read};
 
@@ -102,8 +102,11 @@ async fn commands_in_flight_are_bounded() {
     let builder = patient(proxy.url()).redis_timeout(long).lease(long).heartbeat(long);
     let cache = connected(builder.max_loads(2 * BOUND).load_timeout(long)).await;
     let hold = origin.hold_all();
-    let reads = (0..BOUND + 100).map(|n| tokio::spawn(read(&cache, &n.to_string(), &origin)));
-    let reads = join_all(reads);
+    // Stores would meet the bound on bytes first. These loads only release their leases.
+    let reads = join_all((0..BOUND + 100).map(|n| {
+        let (cache, load, policy) = (cache.clone(), origin.call(), CachePolicy::new().no_store());
+        tokio::spawn(async move { cache.get_or_load(n.to_string(), policy, || load).await })
+    }));
     hold.reached_by(BOUND + 100).await;
 
     redis.freeze();
@@ -111,11 +114,11 @@ async fn commands_in_flight_are_bounded() {
     hold.release();
     reads.await;
     // Heartbeats and probes go past the bound.
-    let stores = || proxy.count(|command| command.mentions("levee:test:e1"));
-    eventually("the stores begin", async || stores() >= BOUND).await;
+    let releases = || proxy.count(|command| command.mentions("levee:test:l1"));
+    eventually("the releases begin", async || releases() >= BOUND).await;
     drop(cache);
     eventually("all that was sent is read", async || proxy.connections(Links::All) == 0).await;
-    assert_eq!(stores(), BOUND);
+    assert_eq!(releases(), BOUND);
 }
 
 #[tokio::test]
