@@ -26,8 +26,9 @@ use crate::runtime::Time;
 
 const LOG_PAGE: usize = 256;
 
-/// How often a read starts again because its large entry was replaced meanwhile.
-const MOST_REREADS: usize = 2;
+/// How many stubs one read follows. Its entry can be replaced meanwhile, and what a bounded reply has
+/// left out can be a stub itself.
+const MOST_STUBS: usize = 4;
 
 /// Among this many names there is one for every slot.
 const SEAL_NAMES: u32 = 120_000;
@@ -70,13 +71,13 @@ impl Commands {
         let mut tried = Vec::new();
         while let Some((stub, key)) = stub_in(&fetched).zip(ask.key)
             && !tried.contains(&stub)
-            && tried.len() <= MOST_REREADS
+            && tried.len() < MOST_STUBS
         {
-            if let Some(value) = self.bulk.read(&self.names, key, stub).await? {
-                return Ok(Fetched { entry: Some(value), ..fetched });
-            }
             tried.push(stub);
-            fetched = self.reader.get(ask.clone()).await.ok_or_else(Fault::read_failed)?;
+            fetched = match self.bulk.read(&self.names, key, stub).await? {
+                Some(value) => Fetched { entry: Some(value), ..fetched },
+                None => self.reader.get(ask.clone()).await.ok_or_else(Fault::read_failed)?,
+            };
         }
         Ok(fetched)
     }
