@@ -108,7 +108,8 @@ async fn a_renewal_does_not_go_back_to_an_older_entry_in_redis() {
 async fn a_read_that_a_load_overtakes_does_not_replace_its_entry() {
     // So large that its store takes its tokens in a step of their own.
     let (rig, uri) = (Rig::start().await, "/item?pad=20000");
-    let (site, proxy) = rig.proxied(rig.builder()).await;
+    let builder = rig.builder().memory_ttl(Duration::from_secs(20)).xfetch_beta(0.0);
+    let (site, proxy) = rig.proxied(builder.heartbeat(Duration::from_secs(600))).await;
     site.visit(uri).await;
     rig.advance(55);
     rig.origin.bump();
@@ -117,7 +118,7 @@ async fn a_read_that_a_load_overtakes_does_not_replace_its_entry() {
     refresh.reached().await;
 
     // A load this slow is renewed by its first hit, while Redis still has the entry before it.
-    rig.advance(2);
+    rig.advance(16);
     let store =
         proxy.hold_reply(|command: &Command| command.is_script() && command.mentions(":t:"));
     refresh.release();

@@ -78,8 +78,8 @@ impl Adviser {
         } else if mentions(&["max number of clients"]) {
             "Redis takes no more connections: raise `maxclients`, allowing three for each instance"
                 .to_owned()
-        } else if mentions(&["SELECT is not allowed"]) {
-            "a cluster has only database 0: take the number out of the URL".to_owned()
+        } else if mentions(&["SELECT is not allowed", "DB index is out of range"]) {
+            "the server lacks that database, and most clusters have only database 0: take the number out of the URL".to_owned()
         } else if mentions(&["cluster support disabled"]) {
             "the server is not a cluster: take `-cluster` out of the URL".to_owned()
         } else if mentions(&["TLS Error", "certificate"]) {
