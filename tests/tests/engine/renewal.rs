@@ -108,8 +108,7 @@ async fn a_renewal_does_not_go_back_to_an_older_entry_in_redis() {
 async fn a_read_that_a_load_overtakes_does_not_replace_its_entry() {
     // So large that its store takes its tokens in a step of their own.
     let (rig, uri) = (Rig::start().await, "/item?pad=20000");
-    let builder = rig.builder().memory_ttl(Duration::from_secs(20)).xfetch_beta(0.0);
-    let (site, proxy) = rig.proxied(builder.heartbeat(Duration::from_secs(600))).await;
+    let (site, proxy) = quiet(&rig).await;
     site.visit(uri).await;
     rig.advance(55);
     rig.origin.bump();
@@ -117,12 +116,12 @@ async fn a_read_that_a_load_overtakes_does_not_replace_its_entry() {
     site.get(uri).await;
     refresh.reached().await;
 
-    // A load this slow is renewed by its first hit, while Redis still has the entry before it.
-    rig.advance(16);
     let store =
         proxy.hold_reply(|command: &Command| command.is_script() && command.mentions(":t:"));
     refresh.release();
     store.reached().await;
+    // The new copy is due for a visit, while Redis still has the entry before it.
+    rig.advance(16);
     proxy.reset_record();
     assert_eq!(version(&site.get(uri).await), 2);
     eventually("Redis is read", async || proxy.count(|command| command.is("MGET")) > 0).await;
