@@ -36,7 +36,8 @@ async fn the_sets_of_tags_shrink_as_redis_evicts_their_entries() {
     assert!((500..3000).contains(&entries), "{entries}");
     for set in redis.keys("levee:test:s:*").await {
         let members = redis.command(&["ZCARD", &set]).await.int();
-        assert!(members < 2 * entries, "{members} members for {entries} entries");
+        // Sets are trimmed at random moments. One that never was would have all 8,000.
+        assert!(members < (3 * entries).min(6000), "{members} members for {entries} entries");
     }
 }
 
