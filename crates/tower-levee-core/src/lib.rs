@@ -1,5 +1,5 @@
-//! The engine of [tower-levee](https://docs.rs/tower-levee). Depend on that crate instead: it
-//! re-exports all that a program needs and adds the layers.
+//! The engine of `tower-levee`. Depend on that crate instead, because it re-exports all that a
+//! program needs and adds the layers.
 //!
 //! To learn how the engine works, read `pipeline.rs`, which is a request's whole way from memory to
 //! the origin, and then `invalidation/purges.rs`, which is a purge's.

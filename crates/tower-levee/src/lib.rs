@@ -1,10 +1,13 @@
 //! A two-tier cache for tower services that protects what is behind it.
 //!
-//! A [`Cache`] pairs a short-lived tier in memory with Redis. It collapses concurrent misses in the
-//! process and then across the fleet, refreshes hot keys before they expire, invalidates by tag,
-//! and keeps the origin alive when Redis dies. One cache serves any number of these:
+//! A [`Cache`] keeps entries in memory and shares them with other instances through Redis. Requests
+//! that miss the same key share one call to your service, on all instances together. Hot entries are
+//! refreshed before they expire, a purge reaches every instance, and the calls to your service stay
+//! within a limit even when Redis is down.
 //!
-//! | For | Use | Feature |
+//! Build one `Cache` for the process, and use it with any number of these:
+//!
+//! | To cache | Use | Feature |
 //! |---|---|---|
 //! | axum and hyper | `HttpCacheLayer` | `http`, a default |
 //! | tonic servers and clients | `GrpcCacheLayer` | `grpc` |
@@ -12,7 +15,8 @@
 //! | async functions | [`Cache::get_or_load`], [`TypedCache`] | |
 //!
 //! The other features are `tls` for `rediss://`, `metrics` for the facade of that name, and
-//! `settings` for configuration files.
+//! `settings` for configuration files. The repository's `docs` folder has a guide, and recipes for
+//! sessions, tenants, CDNs and more.
 //!
 //! # Testing a cached service
 //!
