@@ -1,9 +1,10 @@
 use std::sync::{Arc, Mutex};
 
 use axum::http::HeaderMap;
-use levee_testkit::Redis;
+use levee_testkit::{Redis, eventually};
 use levee_tests::fleet::{instances, patient, settle};
 use levee_tests::web::{self, Answer};
+use tokio::sync::RwLock;
 
 use crate::support::{HIT, REDIS_HIT, STORED, memory_cache};
 
@@ -25,6 +26,24 @@ impl Accounts {
     }
 }
 
+#[derive(Clone, Default)]
+struct Db {
+    committed: Arc<Mutex<Vec<u64>>>,
+    /// A test locks this to hold back the reply to a commit.
+    replies: Arc<RwLock<()>>,
+}
+
+impl Db {
+    async fn add_project(&self, tenant: u64) {
+        self.committed.lock().unwrap().push(tenant);
+        drop(self.replies.read().await);
+    }
+}
+
+fn write(app: &Router, token: &str) -> impl Future<Output = Answer> + use<> {
+    web::send(app, web::request("POST", "/projects", &[("authorization", token)]))
+}
+
 async fn ask(app: &Router, path: &str, token: &str) -> Answer {
     web::get(app, path, &[("authorization", token), ("cookie", &format!("_ga={token}"))]).await
 }
@@ -33,7 +52,7 @@ async fn ask(app: &Router, path: &str, token: &str) -> Answer {
 async fn a_tenant_shares_its_pages_and_nothing_crosses_tenants_or_users() {
     let redis = Redis::start().await;
     let caches = instances(2, patient(redis.url())).await;
-    let [here, there] = [0, 1].map(|n| router(&caches[n], Accounts::default()));
+    let [here, there] = [0, 1].map(|n| router(&caches[n], Accounts::default(), Db::default()));
 
     for (app, first_label) in [(&here, STORED), (&there, REDIS_HIT), (&there, HIT)] {
         for (name, tenant, user) in LOGINS {
@@ -49,7 +68,8 @@ async fn a_tenant_shares_its_pages_and_nothing_crosses_tenants_or_users() {
         settle(&caches).await;
     }
 
-    caches[0].invalidate_tag("tenant:7").await.unwrap();
+    assert_eq!(write(&here, "mallory").await.status, 401);
+    assert_eq!(write(&here, "bob").await.status, 201);
     for path in ["/projects", "/inbox"] {
         assert_eq!(ask(&there, path, "alice").await.label(), STORED);
         assert_eq!(ask(&there, path, "carol").await.label(), HIT);
@@ -57,9 +77,24 @@ async fn a_tenant_shares_its_pages_and_nothing_crosses_tenants_or_users() {
 }
 
 #[tokio::test]
+async fn a_write_is_purged_although_its_client_hangs_up() {
+    let db = Db::default();
+    let app = router(&memory_cache().0, Accounts::default(), db.clone());
+    assert_eq!(ask(&app, "/projects", "alice").await.label(), STORED);
+
+    let held = db.replies.write().await;
+    let client = tokio::spawn(write(&app, "bob"));
+    eventually("the commit", async || *db.committed.lock().unwrap() == [7]).await;
+    client.abort();
+    assert!(client.await.unwrap_err().is_cancelled());
+    drop(held);
+    eventually("the purge", async || ask(&app, "/projects", "alice").await.label() == STORED).await;
+}
+
+#[tokio::test]
 async fn a_revoked_token_needs_no_purge() {
     let accounts = Accounts::default();
-    let app = router(&memory_cache().0, accounts.clone());
+    let app = router(&memory_cache().0, accounts.clone(), Db::default());
     assert_eq!(ask(&app, "/inbox", "alice").await.label(), STORED);
     accounts.revoked.lock().unwrap().push("alice");
     assert_eq!(ask(&app, "/inbox", "alice").await.status, 401);
