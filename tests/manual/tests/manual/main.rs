@@ -16,6 +16,7 @@ mod health_checks;
 mod http_clients;
 mod links;
 mod lists;
+mod purging;
 mod sessions;
 mod static_files;
 mod support;
