@@ -189,6 +189,13 @@ impl Process {
         }
     }
 
+    /// Waits until its tasks can run.
+    pub async fn thawed(&self) {
+        let (sender, has_run) = tokio::sync::oneshot::channel::<()>();
+        self.spawn(async { drop(sender) });
+        let _ = has_run.await;
+    }
+
     /// Drops its tasks, and any that it spawns later. One of its own tasks must not call this.
     pub fn kill(&self) {
         self.scheduler.kill(self.id);

@@ -137,7 +137,7 @@ impl<'a> Judge<'a> {
             return Some((Rule::TooOld, String::new()));
         }
         let end = |part: &Load| part.ended + preemption + part.ttl + self.clock_setback(part, read);
-        let end_of_parts = history.end_of_parts(load, end);
+        let end_of_parts = history.end_of_parts(load, &end);
         if !has_joined && (end_of_parts.is_zero() || is_past(end_of_parts)) {
             return Some((Rule::PartTooOld, format!("\n  whose parts ended at {end_of_parts:?}")));
         }
@@ -161,7 +161,8 @@ impl<'a> Judge<'a> {
                 let tags = tagged.map_or(&[][..], |it| &it.tags);
                 let loaded = source.map_or(part.began, |it| it.began);
                 let setback = source.map_or(setback, |it| self.clock_setback(it, read));
-                let (rule, more) = purged(part.key, tags, loaded, has_joined, setback)?;
+                let may_be_stale = has_joined || history.has_read_predecessor(load);
+                let (rule, more) = purged(part.key, tags, loaded, may_be_stale, setback)?;
                 Some((
                     Rule::PartPurged,
                     format!("\n  {rule:?} for {part:?}\n  of {source:?}{more}"),

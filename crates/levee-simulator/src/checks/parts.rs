@@ -41,12 +41,33 @@ impl History {
     }
 
     /// When the first part of `load` ends, if `end` says that of each. A stale one had ended already.
-    pub(super) fn end_of_parts(&self, load: &Load, end: impl Fn(&Load) -> Duration) -> Duration {
-        let end_of = |part: &Read| match part.answer {
-            Answer::Body { stale: true, .. } => Duration::ZERO,
-            _ => self.load_of(part).filter(|load| load.has_life()).map_or(NEVER, &end),
+    /// A value outlives the one that it replaces, even if it is made from that.
+    pub(super) fn end_of_parts(&self, load: &Load, end: &impl Fn(&Load) -> Duration) -> Duration {
+        let end_of = |part: &Read| match (&part.answer, self.load_of(part)) {
+            _ if self.is_predecessor(load, part) => NEVER,
+            (Answer::Body { stale: true, .. }, _) => Duration::ZERO,
+            (_, Some(part)) if part.has_life() => end(part).min(self.end_of_parts(part, end)),
+            (_, Some(part)) => self.end_of_parts(part, end),
+            (_, None) => NEVER,
         };
-        self.parts_of(load).into_iter().map(end_of).min().unwrap_or(NEVER)
+        load.parts.iter().map(end_of).min().unwrap_or(NEVER)
+    }
+
+    /// Whether `load`, or a part of it, was made from the value that it replaced.
+    pub(super) fn has_read_predecessor(&self, load: &Load) -> bool {
+        let inner = self.parts_of(load).into_iter().filter_map(|part| self.load_of(part));
+        inner.chain([load]).any(|it| it.parts.iter().any(|part| self.is_predecessor(it, part)))
+    }
+
+    fn is_predecessor(&self, load: &Load, part: &Read) -> bool {
+        self.is_making(load, part.key) && self.load_of(part).is_some_and(|it| it.began < load.began)
+    }
+
+    /// Whether the call of the origin that `load` belongs to is for `key`.
+    pub(super) fn is_making(&self, load: &Load, key: u32) -> bool {
+        let batch = load.batch.into_iter().flat_map(|first| self.loads.range(first..));
+        let mut batch = batch.map(|(_, other)| other).take_while(|it| it.batch == load.batch);
+        load.key == key || batch.any(|other| other.key == key)
     }
 
     /// The loads around `load`, the nearest first.

@@ -159,6 +159,10 @@ impl Origin {
             note_wait(run.now());
         }
         work_for(load_time).await;
+        if self.is_inline {
+            // One fault freezes the engine and not its callers, but no real loader runs in a frozen process.
+            self.instance.engine().thawed().await;
+        }
         let has_failed = run.random().chance(run.plan.origin.failure_share);
         if has_failed { Err(OriginFailed) } else { Ok(()) }
     }
