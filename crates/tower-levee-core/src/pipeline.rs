@@ -127,6 +127,11 @@ impl Pipeline {
                     }
                 }
                 Landing::Refused(refusal) => return self.refuse(refusal, &found),
+                Landing::FailedElsewhere => {
+                    if let Some(stand_in) = self.tiers.stand_in(&found) {
+                        return self.answer(stand_in);
+                    }
+                }
                 Landing::Head(..) | Landing::LoadAlone | Landing::StartAgain => {}
             }
         }
@@ -138,7 +143,7 @@ impl Pipeline {
         let servable = |source| self.tiers.servable(found.entry.as_ref(), source);
         let hit = servable(found.source).or_else(|| servable(Source::Outage)).filter(accepts);
         let tiers = &self.tiers;
-        hit.inspect(|hit| match tiers.is_being_loaded_around() {
+        hit.inspect(|hit| match tiers.scope().is_making(tiers.parts(), tiers.key().as_bytes()) {
             // A value that is made from its predecessor has to outlive it.
             true => tiers.scope().note_tags(tiers.parts(), hit.entry().named_tags()),
             false => tiers.report(hit),

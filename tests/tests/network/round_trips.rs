@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use levee_testkit::{Proxy, Redis};
+use levee_testkit::{Command, Proxy, Redis, eventually};
 use levee_tests::fleet::{MINUTE, connected, patient};
 use tower_levee::{Cache, CachePolicy};
 
@@ -76,4 +76,49 @@ async fn a_hundred_tagged_keys_that_redis_has_take_one_command() {
     batch(&near, 1..101).await;
     batch(&far, 1..101).await;
     assert_eq!((proxy.count(|_| true), far.stats().total.redis_hits), (1, 100));
+}
+
+#[tokio::test]
+async fn so_they_do_for_a_part_and_a_small_batch_while_their_load_holds_its_slot() {
+    let (_redis, proxy, far, _near) = start().await;
+    batch(&far, 1..101).await;
+    let page = async || {
+        let is_read_or_lease = |command: &Command| command.is("MGET") || command.mentions(":l1:");
+        let trips = async || Ok::<_, Infallible>(proxy.round_trips(is_read_or_lease));
+        proxy.reset_record();
+        let alone = far.get_or_load_inline("part", MINUTE, trips).await.unwrap();
+        Ok::<_, Infallible>(*alone)
+    };
+    assert_eq!(*far.get_or_load_inline("page", MINUTE, page).await.unwrap(), 1);
+    far.settle().await;
+    proxy.reset_record();
+    batch(&far, 200..204).await;
+    assert_eq!(proxy.round_trips(|_| true), 2);
+}
+
+#[tokio::test]
+async fn a_wrong_guess_leaves_no_lease_behind() {
+    let (redis, proxy, far, near) = start().await;
+    let get = async |cache: &Cache, value: u32| {
+        *cache.get_or_load("key", MINUTE, async move || Ok::<_, Infallible>(value)).await.unwrap()
+    };
+    let entries = async || redis.keys("*:e1:*").await;
+    let others = entries().await;
+    get(&near, 1).await;
+    near.settle().await;
+    let entry = entries().await.into_iter().find(|name| !others.contains(name)).unwrap();
+    batch(&far, 1..101).await;
+
+    // The entry arrives after Redis has granted the lease, and before the read.
+    redis.command(&["RENAME", &entry, "aside"]).await;
+    let read = proxy.hold_command(|command| command.is("MGET"));
+    let store = async {
+        read.reached().await;
+        eventually("the lease is granted", async || redis.keys("*:l1:*").await.len() == 1).await;
+        redis.command(&["RENAME", "aside", &entry]).await;
+        read.release();
+    };
+    assert_eq!(tokio::join!(get(&far, 2), store).0, 1);
+    let is_free = async || redis.keys("*:l1:*").await.is_empty();
+    eventually("the lease is released", is_free).await;
 }

@@ -1,4 +1,4 @@
-//! `?` on a `LoadError`, and the warning for a policy that can never store.
+//! Who gets a `LoadError`, `?` on one, and the warning for a policy that can never store.
 
 use std::io;
 
@@ -8,11 +8,11 @@ use axum::extract::Path;
 use axum::response::IntoResponse;
 use http::StatusCode;
 use levee_testkit::{Logs, Mode, Origin, OriginError};
-use levee_tests::fleet::MINUTE;
+use levee_tests::fleet::{MINUTE, settle};
 use levee_tests::web::{Answer, get};
-use tower_levee::{CachePolicy, LoadError, TypedCache};
+use tower_levee::{Cache, CachePolicy, LoadError, TypedCache};
 
-use crate::support::{SECOND, local, ok, part};
+use crate::support::{HOUR, SECOND, barrier, fleet, joined, local, ok, part, pass};
 
 async fn failure<E: Send + Sync + 'static>(error: E) -> LoadError<E> {
     let cache = local().build().unwrap();
@@ -121,4 +121,31 @@ async fn a_handler_can_make_a_batch_that_captures_a_reference_and_fails_with_a_b
         Ok::<_, LoadError<tower::BoxError>>(format!("{} {}", own[&1], shared[&2]))
     };
     assert_eq!(get(&Router::new().fallback(handler), "/", &[]).await.text(), "row row");
+}
+
+#[tokio::test]
+async fn a_waiter_without_a_stale_value_loads_when_another_instance_has_failed() {
+    let ((rig, caches), broken, origin) = (fleet::<2>().await, Origin::new(), Origin::new());
+    let batch = |cache: &Cache| {
+        let (cache, broken) = (cache.clone(), broken.clone());
+        let policy = CachePolicy::from(MINUTE).absent_ttl(MINUTE).stale_if_error(HOUR);
+        let load = async move |_| broken.call().await.map(|_| None::<(&str, u64)>);
+        tokio::spawn(async move { cache.get_or_load_many(["key"], policy, load).await })
+    };
+    joined(batch(&caches[0])).await;
+    settle(&caches).await;
+    pass(&rig, &caches, 120).await;
+
+    broken.set_mode(Mode::Fail);
+    let failing = broken.hold_next(1);
+    let _first = batch(&caches[0]);
+    failing.reached().await;
+    // That the key was absent can stand in for a batch, but not for a read that needs a value.
+    let leader = batch(&caches[1]);
+    barrier(&caches[1]).await;
+    let waiter = tokio::spawn(part(&caches[1], "key", MINUTE, &origin));
+    barrier(&caches[1]).await;
+    failing.release();
+    assert!(joined(leader).await.is_empty());
+    assert_eq!((*joined(waiter).await, broken.calls()), (1, 2));
 }

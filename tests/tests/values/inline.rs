@@ -204,3 +204,18 @@ async fn a_purge_during_an_inline_load_leaves_nothing_old() {
         assert_eq!(*ok(inline(cache, tagged("tea"), &origin)).await, 2);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_load_whose_inline_part_refreshes_gets_the_value_that_it_inherits_from() {
+    let ((cache, clock), origin) = (clocked(local()), Origin::new());
+    let read = |tag| {
+        let (inner, row) = (cache.clone(), part(&cache, tag, tagged(tag), &origin));
+        let load = async || row.await.map(|row| *row).map_err(|_| OriginError);
+        async move { inner.get_or_load_inline("key", MINUTE, load).await }.boxed()
+    };
+    ok(read("old")).await;
+    clock.advance(56 * SECOND);
+    origin.bump();
+    assert_eq!(*ok(whole(&cache, "whole", HOUR, read("new"))).await, 1);
+    assert_eq!(cache.get::<u64>("key").await.as_deref(), Some(&2));
+}

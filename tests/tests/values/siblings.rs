@@ -4,12 +4,12 @@ use axum::Router;
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use levee_testkit::Origin;
-use levee_tests::fleet::{MINUTE, instances};
+use levee_tests::fleet::{MINUTE, instances, settle};
 use levee_tests::site::{Rig, version};
 use levee_tests::web::get;
 use tower_levee::Cache;
 
-use crate::support::{SECOND, barrier, local, ok, page, part, shown, whole};
+use crate::support::{HOUR, SECOND, barrier, local, ok, page, part, pass, shown, tagged, whole};
 use crate::table::Table;
 
 /// A page that joins reads of 100 keys, and shows their sum.
@@ -106,4 +106,21 @@ async fn joined_batches_take_one_slot_each() {
         assert_eq!(shown(&app, &caches).await, (60, false));
         assert_eq!((table.calls(), table.peak()), (6, peak));
     }
+}
+
+#[tokio::test]
+async fn a_part_that_nobody_waits_for_keeps_no_slot_while_another_instance_loads_it() {
+    let (rig, origin) = (Rig::start().await, Origin::new());
+    let caches = instances(2, rig.builder().max_loads(1).origin_wait(MINUTE)).await;
+    let policy = tagged("tea").stale_if_error(HOUR).soft_timeout(SECOND / 20);
+    let tea = |cache| part(cache, "part", policy.clone(), &origin);
+    ok(tea(&caches[0])).await;
+    settle(&caches).await;
+    pass(&rig, &caches, 120).await;
+
+    let slow = origin.hold_next(1);
+    assert!(ok(tea(&caches[0])).await.is_stale());
+    slow.reached().await;
+    assert!(ok(whole(&caches[1], "whole", HOUR, tea(&caches[1]))).await.is_stale());
+    assert_eq!(*ok(part(&caches[1], "other", MINUTE, &origin)).await, 1);
 }

@@ -114,3 +114,17 @@ async fn a_soft_purge_of_a_part_ends_the_freshness_of_the_whole_on_every_instanc
         assert_eq!((read(&caches[1]).await, origin.calls()), ((new, false), calls + 1));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_part_that_is_made_from_the_old_value_of_its_whole_ends_with_that() {
+    let ((cache, clock), origin) = (clocked(local().xfetch_beta(0.0)), Origin::new());
+    ok(part(&cache, "whole", MINUTE, &origin)).await;
+    clock.advance(56 * SECOND);
+    let inner = cache.clone();
+    let old = async move { Ok(inner.get::<u64>("whole").await.unwrap()) }.boxed();
+    ok(whole(&cache, "whole", MINUTE, whole(&cache, "part", HOUR, old))).await;
+    quiet().await;
+    assert!(cache.get::<u64>("part").await.is_some());
+    clock.advance(5 * SECOND);
+    assert!(cache.get::<u64>("part").await.is_none());
+}

@@ -43,6 +43,11 @@ impl SharedSlot {
         self.loan.as_ref().map_or_else(|| self.own.is_held(), |(_, lender)| lender.can_lend())
     }
 
+    /// Whether no load inside this one has borrowed it, or waits to.
+    pub fn is_idle(&self) -> bool {
+        self.to_lend.try_lock().is_ok()
+    }
+
     /// Runs `load`. On a borrowed slot, it is cancelled with the slot's holder.
     pub async fn unless_recalled<F: Future>(self: Arc<Self>, load: F) -> Option<F::Output> {
         let lenders = std::iter::successors(Some(&*self), |it| Some(&*it.loan.as_ref()?.1));

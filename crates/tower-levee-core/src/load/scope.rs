@@ -177,6 +177,12 @@ impl Scope {
         self.loads_of(parts).any(|load| load.keys.contains(key))
     }
 
+    /// Whether `key` is one of this load's own, rather than of a load around it.
+    pub(crate) fn is_making(&self, parts: &Parts, key: &[u8]) -> bool {
+        let own = self.0.as_ref().map(|scope| &scope.load);
+        own.is_some_and(|load| std::ptr::eq(&*load.parts, parts) && load.keys.contains(key))
+    }
+
     /// The slot of the nearest load that has one.
     pub(crate) fn lender(&self, parts: &Parts) -> Option<Arc<SharedSlot>> {
         self.loads_of(parts).find_map(|load| load.slot.upgrade().filter(|slot| slot.can_lend()))

@@ -260,8 +260,8 @@ impl Slot {
         let mut cancelled = is_needed.get_or_init(watch::Sender::default).subscribe();
         let output = tokio::select! {
             biased;
-            output = &mut load => Some(output),
             _ = cancelled.wait_for(|&is_needed| is_needed) => None,
+            output = &mut load => Some(output),
         };
         // The next load starts when the receiver is dropped, so this one must be gone by then.
         drop(load);

@@ -48,6 +48,8 @@ pub(crate) enum Landing {
     /// The head of a body that is still arriving, and the reads of its load. The flight goes on.
     Head(Arc<Entry>, Arc<Inheritance>),
     Refused(Refusal),
+    /// Another instance's load has failed. Those who have no entry to stand in for it start again.
+    FailedElsewhere,
     /// There is nothing to share, so each loads for itself.
     LoadAlone,
     StartAgain,

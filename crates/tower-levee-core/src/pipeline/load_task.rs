@@ -1,8 +1,10 @@
 //! The task that runs a load: it takes the lease and a slot, loads, answers everyone, and then stores.
 
+use std::future::pending;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -35,13 +37,14 @@ pub(super) struct LoadTask {
     need: SlotNeed,
     /// See [`Scope::wanted_life`].
     wanted_life: Option<Duration>,
-    /// It is a refresh that its caller runs, and so waits for.
-    is_inline_refresh: bool,
+    /// It ends if another instance has the lease, because its caller has a value already and waiting
+    /// would hold up that caller or a slot.
+    gives_way: AtomicBool,
 }
 
 impl LoadTask {
     pub fn new(tiers: Tiers, seat: Option<Seat>, found: Found, need: SlotNeed) -> Self {
-        Self { tiers, seat, found, need, wanted_life: None, is_inline_refresh: false }
+        Self { tiers, seat, found, need, wanted_life: None, gives_way: false.into() }
     }
 
     /// Runs a request's load in a task of its own, which can outlive the request. A nested load
@@ -65,7 +68,7 @@ impl LoadTask {
     pub async fn refresh<L: Load>(mut self, flight: Flight<Landing>, load: L, old: &Entry) {
         // The new entry should outlast the old one by as long as that has lived.
         self.wanted_life = Some(old.fresh_until() - self.tiers.now() + old.lifetime().fresh);
-        self.is_inline_refresh = !load.outlives_caller();
+        self.gives_way = (!load.outlives_caller()).into();
         self.run(Party::new(Some(flight), None), load, None).await;
     }
 
@@ -74,9 +77,17 @@ impl LoadTask {
         let audience = party.audience();
         // Any other load is of use to later requests, even if its caller hangs up.
         let ends_with_caller = audience == Audience::Alone && tiers.stand_in(&self.found).is_none();
+        let is_nested = slot.is_some();
+        let called_off = async {
+            party.caller_gone().await;
+            if !ends_with_caller {
+                self.gives_way.store(true, Relaxed);
+                pending().await
+            }
+        };
         let turn = tokio::select! {
             biased;
-            () = party.caller_gone(), if ends_with_caller => None,
+            () = called_off, if ends_with_caller || is_nested => None,
             turn = lifecycle.unless_abandoned(self.take_turn(audience, slot)) => turn,
         };
         let (mut permit, Launch { slot, scope, start, deadline, call }) = match turn {
@@ -138,12 +149,12 @@ impl LoadTask {
 
         let retires_entry = matches!(verdict, Verdict::Uncacheable(..) | Verdict::Unstored(_));
         let had_lease = permit.is_some() && audience != Audience::Alone;
-        let (landing, pending) = ending.apply(verdict, permit);
+        let (landing, to_store) = ending.apply(verdict, permit);
         drop(slot);
         party.land(&landing);
         party.answer_caller(reply);
         drop(landing);
-        if store::to_redis(tiers, pending).await || retires_entry && had_lease {
+        if store::to_redis(tiers, to_store).await || retires_entry && had_lease {
             self.announce_early_change(start);
         }
     }
@@ -285,8 +296,7 @@ impl LoadTask {
             );
             let outcome = match attempt.await {
                 Ok(LeaseAttempt::Granted(permit)) => return Ok(Some(permit)),
-                // Another instance is refreshing, and the caller has a value already.
-                Ok(LeaseAttempt::Waited(None)) if self.is_inline_refresh => {
+                Ok(LeaseAttempt::Waited(None)) if self.gives_way.load(Relaxed) => {
                     return Err(Landing::StartAgain);
                 }
                 Ok(LeaseAttempt::Waited(outcome)) => {
@@ -314,7 +324,7 @@ impl LoadTask {
                 }
                 // A failure is waited for once. After it, nobody queues for the lease in turn.
                 Outcome::Failed if tiers.stand_in(&self.found).is_some() => {
-                    return Err(Landing::Refused(Refusal::Failed(None)));
+                    return Err(Landing::FailedElsewhere);
                 }
                 Outcome::Failed if audience == Audience::Refresh => {
                     return Err(Landing::StartAgain);

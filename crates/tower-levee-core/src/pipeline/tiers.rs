@@ -12,6 +12,9 @@ use crate::remote::{Reading, Record, Session, Stamp, Validity, Wanted};
 use crate::runtime::Time;
 use crate::telemetry::{Event, Meter};
 
+/// A wrong guess costs Redis a script for each key, so a larger batch is always read first.
+const MOST_GUESSED: usize = 8;
+
 #[derive(Clone)]
 pub(crate) struct Tiers {
     parts: Arc<Parts>,
@@ -90,13 +93,25 @@ impl Tiers {
     /// What the tiers are taken to have, if Redis most likely has nothing. The read is then sent together
     /// with the request for the lease, which spares a miss one round trip.
     pub fn guess_empty(&self) -> Option<Found> {
-        // A nested request would take a slot for what may be a hit.
-        let is_likely = self.route.is_often_empty() && self.was_confirmed && !self.scope.is_load();
-        (is_likely && self.copy().is_none()).then(Found::guessed)
+        let is_empty = self.may_guess() && self.copy().is_none();
+        is_empty.then(Found::guessed).inspect(|_| self.report_key())
+    }
+
+    fn may_guess(&self) -> bool {
+        // A nested request takes its slot before its lease, and what may be a hit should not wait for one.
+        let has_slot = || self.lender().is_none_or(|lender| lender.is_idle());
+        self.route.is_often_empty() && self.was_confirmed && has_slot()
     }
 
     /// Reads the keys of a batch in one go. Then it turns to each, and shows `visit` what is found.
     pub async fn read_many(mut self, keys: Vec<Missed>, mut visit: impl FnMut(&Self, Found)) {
+        if keys.len() <= MOST_GUESSED && !keys.iter().any(|it| it.has_copy) && self.may_guess() {
+            for missed in keys {
+                self.turn_to(missed.key).report_key();
+                visit(&self, Found::guessed());
+            }
+            return;
+        }
         let has_redis = self.parts.link.first_attempt().await;
         self.want_confirmation();
         let start = self.start();

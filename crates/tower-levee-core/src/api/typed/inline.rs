@@ -81,6 +81,7 @@ impl<T, E> Caller<T, E> {
         // A hit may have started a refresh, which only this task can run. A load that has passed its
         // timeout has been called off, and ends at once.
         loading.await;
-        refreshed.await.or(answer)
+        // A load around this read has inherited the tags and life of the hit, and not of its successor.
+        if Scope::current().is_load() { answer } else { refreshed.await.or(answer) }
     }
 }

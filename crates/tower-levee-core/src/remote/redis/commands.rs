@@ -30,6 +30,9 @@ const LOG_PAGE: usize = 256;
 /// left out can be a stub itself.
 const MOST_STUBS: usize = 4;
 
+/// A seal must outlive every entry. One is fresh for a year at most, and then stale for another.
+const LONGEST_RETENTION: Duration = Duration::from_secs(2 * 366 * 24 * 3600);
+
 /// Among this many names there is one for every slot.
 const SEAL_NAMES: u32 = 120_000;
 

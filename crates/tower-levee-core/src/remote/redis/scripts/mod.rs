@@ -9,9 +9,6 @@ use bytes::Bytes;
 
 use super::monitor::Work;
 
-/// What must outlive every entry lasts this long. One is fresh for a year at most, and then stale for another.
-pub(super) const LONGEST_RETENTION: Duration = Duration::from_secs(2 * 366 * 24 * 3600);
-
 /// A script, and the digest by which Redis knows it.
 pub(super) struct Script {
     name: &'static str,
