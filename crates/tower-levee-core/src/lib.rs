@@ -29,4 +29,5 @@ pub use self::model::{MAX_TAG_LEN, MAX_TAGS};
 pub use self::remote::redis::RedisTls;
 pub use self::remote::redis::fred;
 pub use self::runtime::Clock;
+pub use self::telemetry::advice::{Advice, Input, InputKind};
 pub use self::telemetry::{Connection, Health, LayerStats, Member, Stats};

@@ -5,6 +5,7 @@
 
 mod load_task;
 mod many;
+mod observer;
 mod store;
 mod tiers;
 

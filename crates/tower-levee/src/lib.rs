@@ -77,9 +77,9 @@ pub use tower_levee_core::RedisTls;
 #[cfg(feature = "settings")]
 pub use tower_levee_core::Settings;
 pub use tower_levee_core::{
-    BoxError, BuildError, Cache, CacheBuilder, CachePolicy, Cached, Clock, Codec, Connection,
-    Health, InvalidateError, LayerStats, LoadError, MAX_BATCH, MAX_TAG_LEN, MAX_TAGS, Member,
-    MessagePack, SetError, Stats, TypedCache, fred, in_current_load,
+    Advice, BoxError, BuildError, Cache, CacheBuilder, CachePolicy, Cached, Clock, Codec,
+    Connection, Health, Input, InputKind, InvalidateError, LayerStats, LoadError, MAX_BATCH,
+    MAX_TAG_LEN, MAX_TAGS, Member, MessagePack, SetError, Stats, TypedCache, fred, in_current_load,
 };
 
 #[cfg(feature = "grpc")]

@@ -55,6 +55,23 @@ fn with_certificates(layer: GrpcCacheLayer, shop: Shop) -> [Client; 2] {
 }
 
 #[tokio::test]
+async fn metadata_that_changes_no_answer_gets_advice_that_saves_its_loads() {
+    async fn traffic(configure: Configure) -> tower_levee::Cache {
+        let cache = local().build().unwrap();
+        let shop = describing(|call| format!("{:?}", call.metadata().get("x-plan")));
+        let client = shop.behind(configure(layer(&cache)));
+        for n in 0..20 {
+            name(&client, &[("x-pod", &n.to_string()), ("x-plan", ["free", "pro"][n % 2])]).await;
+        }
+        cache
+    }
+    let [advice] = &traffic(|layer| layer).await.advice()[..] else { panic!() };
+    assert_eq!((advice.layer(), advice.routes()), ("grpc", &[GET_PRODUCT.to_owned()][..]));
+    assert_eq!((advice.call(), advice.loads_saved()), (r#".ignore_header("x-pod")"#, 18));
+    assert_eq!(traffic(|layer| layer.ignore_header("x-pod")).await.stats().total.loads, 2);
+}
+
+#[tokio::test]
 async fn clients_with_certificates_get_their_own_answers_unless_those_are_declared_alike() {
     let per_certificate: Configure = |layer| {
         layer.per_caller(|request| Some(request.extensions.get::<Tls>()?.peer_certs()?[0].to_vec()))

@@ -1,5 +1,6 @@
 //! `HttpCacheLayer`, as its users meet it.
 
+mod advice;
 mod bodies;
 mod conditional;
 mod echo;

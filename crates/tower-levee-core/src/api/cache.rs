@@ -14,6 +14,7 @@ use super::typed::{self, Caller, Loader, Lookup, ValueName};
 use super::{CacheBuilder, CachePolicy, Cached, InvalidateError, LoadError, SetError, TypedCache};
 use crate::instance::{self, Instance, Parts};
 use crate::model::{PurgeKind, Tag};
+use crate::telemetry::advice::Advice;
 use crate::telemetry::{Health, Stats};
 
 /// The name under which the cache's own `get_or_load` keeps and counts its values.
@@ -420,6 +421,16 @@ impl Cache {
     /// What the instance has done since it was built.
     pub fn stats(&self) -> Stats {
         instance::stats(self.parts())
+    }
+
+    /// The headers, cookies and query parameters that have cost this instance's HTTP and gRPC
+    /// layers loads without changing a response, each with the builder call that would save those
+    /// loads. What saves the most comes first. Each piece is also logged once, at `INFO`.
+    ///
+    /// The cache never acts on it. It holds no values and names no credentials, and it rests on the
+    /// loads so far, so check that no handler needs an input before you ignore it.
+    pub fn advice(&self) -> Vec<Advice> {
+        self.parts().config.telemetry.adviser.advice()
     }
 
     /// Hands the counts to the `metrics` recorder now, as happens each second anyway.

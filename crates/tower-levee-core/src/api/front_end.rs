@@ -22,6 +22,9 @@ use crate::pipeline::{Pipeline, Tiers, fetch_many, refresh_many, visit_memory};
 pub use crate::runtime::Time;
 use crate::runtime::{Tasks, ToEnd};
 use crate::telemetry::Meter;
+pub use crate::telemetry::advice::{
+    BuilderCall, Fingerprint, IfIgnored, KeyedInput, Sample, Sampler, WriteCall,
+};
 
 /// One layer's access to a cache.
 #[derive(Clone)]

@@ -13,6 +13,7 @@ use crate::memory::RefreshClaim;
 use crate::model::{AnyValue, Entry, Freshness, Lifetime, Source, Tag, Trust};
 use crate::runtime::Time;
 use crate::telemetry::Event;
+use crate::telemetry::advice::Sampler;
 
 /// One request's way of calling the origin.
 pub trait Load: Send + 'static {
@@ -43,6 +44,11 @@ pub trait Load: Send + 'static {
     /// Whether the request can be sent to the origin to refresh the entry that answers it.
     fn can_refresh(&self) -> bool {
         true
+    }
+
+    /// What describes the load to the adviser, if its key has inputs that could be left out.
+    fn sampler(&self) -> Option<Box<dyn Sampler>> {
+        None
     }
 
     /// Calls the origin.

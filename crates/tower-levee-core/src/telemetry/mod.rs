@@ -1,10 +1,10 @@
 //! What an instance counts and reports about itself.
 
+pub(crate) mod advice;
 mod meter;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod report;
-mod splits;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,11 +14,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use self::advice::Adviser;
 pub(crate) use self::meter::Event;
 pub use self::meter::Meter;
 pub use self::report::{Connection, Health, LayerStats, Member, Stats};
-use self::splits::Splits;
-use crate::model::Key;
 
 /// Layers past this many are counted together, so that the `layer` label stays bounded.
 const MOST_LAYERS: usize = 64;
@@ -32,8 +31,8 @@ pub(crate) fn contain_panic(report: impl FnOnce()) {
 }
 
 pub(crate) struct Telemetry {
+    pub adviser: Adviser,
     unlisted_headers: Mutex<BTreeMap<String, u64>>,
-    splits: Splits,
     meters: Mutex<Vec<Arc<Meter>>>,
     counters: [AtomicU64; 4],
     #[cfg(feature = "metrics")]
@@ -52,8 +51,8 @@ pub(crate) enum Counter {
 impl Telemetry {
     pub fn new(namespace: &str) -> Self {
         Self {
+            adviser: Adviser::default(),
             unlisted_headers: Mutex::default(),
-            splits: Splits::new(),
             meters: Mutex::default(),
             counters: Default::default(),
             #[cfg(feature = "metrics")]
@@ -90,12 +89,10 @@ impl Telemetry {
     }
 
     /// Counts the start of a load.
-    pub fn count_load(&self, meter: &Meter, key: &Key, is_refresh: bool) {
+    pub fn count_load(&self, meter: &Meter, is_refresh: bool) {
         meter.count(Event::Load);
         if is_refresh {
             meter.count(Event::Refresh);
-        } else if self.splits.follows_another(key) {
-            meter.count(Event::SplitLoad);
         }
     }
 

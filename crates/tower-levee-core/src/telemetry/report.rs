@@ -60,8 +60,8 @@ pub struct LayerStats {
     pub failed_loads: u64,
     /// Loads in the background.
     pub refreshes: u64,
-    /// Loads for a path whose previous load had another key. If most loads are, something in the
-    /// requests splits the cache: a header, the query, the host or a gRPC message.
+    /// Loads for a path, or a gRPC message, whose previous load had another key. If most loads are,
+    /// a header, the query or the host splits the cache. See [`Cache::advice`](crate::Cache::advice).
     pub split_loads: u64,
     /// Entries that a request found invalidated, and loads that an invalidation overtook.
     pub invalidated: u64,

@@ -15,9 +15,10 @@ use http::{Method, Request};
 use http_body::Body;
 use tower::ServiceExt;
 use tower_levee_core::front_end::{
-    Audience, Load, LoadContext, RouteName, Tag, Unfinished, Verdict,
+    Audience, Load, LoadContext, RouteName, Sampler, Tag, Unfinished, Verdict,
 };
 
+use super::advice::HttpSampler;
 use super::body::{CacheBody, can_follow};
 use super::future::{InnerService, Output};
 use super::request::key::{log_unlisted_headers, original_uri};
@@ -86,6 +87,11 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
 
     fn can_refresh(&self) -> bool {
         RequestView::from(&*self.miss).can_refresh()
+    }
+
+    fn sampler(&self) -> Option<Box<dyn Sampler>> {
+        let matched_path = self.call.1.extensions().get::<MatchedPath>().cloned();
+        Some(Box::new(HttpSampler { miss: self.miss.clone(), matched_path }))
     }
 
     async fn run(self, context: LoadContext) -> (Self::Reply, Verdict) {

@@ -30,6 +30,7 @@
 //! # Ok(()) }
 //! ```
 
+mod advice;
 pub(crate) mod body;
 pub(crate) mod config;
 mod entry;

@@ -4,6 +4,7 @@
 //! and preparing the load both ask here, so they cannot disagree.
 
 use http::HeaderName;
+use tower_levee_core::InputKind;
 use url::form_urlencoded;
 
 use super::RequestFlags;
@@ -24,7 +25,7 @@ pub(crate) enum Treatment {
 }
 
 /// The layer's options that concern a request's headers, cookies and parameters.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct Inputs {
     headers: Lists,
     cookies: Lists,
@@ -35,7 +36,7 @@ pub(crate) struct Inputs {
     pub trust_vary: bool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 struct Lists {
     /// An allow-list, if there is one.
     keyed: Option<Patterns>,
@@ -154,6 +155,14 @@ impl Inputs {
             || self.cookies.keyed.is_some()
             || self.parameters.keyed.is_some()
             || !self.bypass_cookies.is_empty()
+    }
+
+    pub fn allow_list(&self, kind: InputKind) -> Option<&Patterns> {
+        match kind {
+            InputKind::Header => self.headers.keyed.as_ref(),
+            InputKind::Cookie => self.cookies.keyed.as_ref(),
+            _ => self.parameters.keyed.as_ref(),
+        }
     }
 
     /// Whether all loads under one key see this header alike, so that `Vary` need not compare it.

@@ -4,6 +4,7 @@ pub(super) mod body;
 pub(super) mod extensions;
 pub(super) mod inputs;
 pub(super) mod key;
+pub(super) mod key_fields;
 pub(super) mod outer;
 pub(super) mod removal;
 pub(super) mod write;

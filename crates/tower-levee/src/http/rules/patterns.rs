@@ -1,7 +1,7 @@
 //! Lists of names of headers, cookies or query parameters.
 
 /// Names, of which one that ends in `*` stands for all that begin with the rest.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub(crate) struct Patterns(Vec<String>);
 
 impl Patterns {
@@ -37,8 +37,17 @@ impl Patterns {
         self.0.iter().any(|pattern| pattern == name)
     }
 
+    /// Whether a pattern with a `*` matches `name`.
+    pub fn matches_by_prefix(&self, name: &str) -> bool {
+        self.iter().filter_map(|pattern| pattern.strip_suffix('*')).any(|it| name.starts_with(it))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
     /// One of these patterns that matches nothing beyond what `other` does.
     pub fn covered_by(&self, other: &Self) -> Option<&str> {
-        self.0.iter().map(String::as_str).find(|pattern| other.matches(pattern.as_bytes()))
+        self.iter().find(|pattern| other.matches(pattern.as_bytes()))
     }
 }
