@@ -188,6 +188,7 @@ async fn credentials_and_sessions_get_no_advice_however_equal_their_pages() {
     for (configure, uri, header) in [
         (plain, "/a", ("x-api-key", "#")),
         (plain, "/a", ("x-tenant-id", "#")),
+        (plain, "/a", ("x-device-id", "#")),
         (plain, "/a", ("cf-access-jwt-assertion", "#")),
         (plain, "/a", ("x-shop", "bearer #")),
         (plain, "/a", ("origin", "https://#.test")),

@@ -7,9 +7,10 @@ use levee_tests::web::{request, send};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
+use tower_levee::InputKind;
 
 use crate::echo::echoing;
-use crate::site::{Configure, HIT, Lines};
+use crate::site::{Configure, HIT, Lines, layer, memory_cache};
 
 const REQUESTS: usize = 1000;
 
@@ -127,4 +128,33 @@ async fn the_defaults_miss_on_such_traffic_and_leak_nothing() {
         println!("defaults, {}: {rate}% of an ideal {ideal}%", proxy.0);
         assert!(rate < ideal / 2.0);
     }
+}
+
+#[tokio::test]
+async fn following_the_advice_brings_hits_and_mixes_up_no_pages() {
+    async fn answer(uri: http::Uri) -> String {
+        uri.to_string().split('&').next().unwrap().to_owned()
+    }
+    let cache = memory_cache();
+    let (mut layer, rng) = (layer(&cache).bypass_cookies(["sid"]), &mut StdRng::seed_from_u64(13));
+    let mut hits_by_round = Vec::new();
+    for round in 0..3 {
+        let name = format!("round {round}");
+        let app = axum::Router::new().fallback(answer).layer(layer.clone().name(&name));
+        for visitor in 0..REQUESTS {
+            let client = *CLIENTS.choose(rng).unwrap();
+            let (request, page) = visit(rng, &format!("{round}-{visitor}"), client, PROXIES[1]);
+            let answer = send(&app, request).await;
+            assert!(page.is_none_or(|page| page == answer.text()));
+        }
+        hits_by_round.push(cache.stats().layers[&name].memory_hits);
+        for advice in cache.advice().iter().filter(|advice| advice.layer() == name) {
+            println!("{advice}");
+            layer = advice.inputs().iter().fold(layer, |layer, input| match input.kind() {
+                InputKind::Header => layer.ignore_header(input.name()),
+                _ => layer.ignore_query_param(input.name()),
+            });
+        }
+    }
+    assert!(hits_by_round[0] < 50 && hits_by_round[2] > 600, "{hits_by_round:?}");
 }

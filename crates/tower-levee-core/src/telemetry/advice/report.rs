@@ -58,7 +58,12 @@ impl fmt::Display for Advice {
             write!(f, " on {}", routes.join(", "))?;
         }
         let them = if inputs.len() == 1 { "it" } else { "them" };
-        let inputs = Vec::from_iter(inputs.iter().map(Input::to_string)).join(" or the ");
+        let of_each_kind = inputs.chunk_by(|a, b| a.kind == b.kind).map(|inputs| {
+            let (kind, plural) = (inputs[0].kind, if inputs.len() == 1 { "" } else { "s" });
+            let names = Vec::from_iter(inputs.iter().map(Input::name));
+            format!("{kind}{plural} `{}`", names.join("`, `"))
+        });
+        let inputs = Vec::from_iter(of_each_kind).join(" and the ");
         write!(f, ": loads that differ only in the {inputs} keep giving the same response. ")?;
         write!(f, "If no handler or access check needs {them}, call `{}`", call.code)?;
         if !call.replaces.is_empty() {

@@ -20,6 +20,9 @@ const STEMS: &[&str] = &[
 /// These count as a whole name, or as its last word.
 const WORDS: &[&str] = &["uid", "org", "pw", "pwd", "otp", "pin", "code", "scope", "origin"];
 
+/// These count at the end of a name, however their words are joined.
+const IDS: &[&str] = &["deviceid", "clientid", "visitorid", "cartid"];
+
 /// How a value starts that is a JSON Web Token, or would fit `Authorization`.
 const SCHEMES: &[&str] = &["eyJ", "Bearer ", "Basic "];
 
@@ -28,7 +31,8 @@ const SHORTEST_SESSION: usize = 16;
 
 pub(super) fn may_be_one(kind: InputKind, name: &str, value: &[u8], request: &HeaderMap) -> bool {
     let lowercase = name.to_ascii_lowercase();
-    let last_word = lowercase.rsplit(['-', '_', '.']).next().unwrap_or_default();
+    let words: Vec<_> = lowercase.split(['-', '_', '.']).collect();
+    let (last_word, joined) = (words[words.len() - 1], words.concat());
     let starts_with = |scheme: &&str| {
         value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme.as_bytes()))
     };
@@ -44,5 +48,6 @@ pub(super) fn may_be_one(kind: InputKind, name: &str, value: &[u8], request: &He
     is_one_of_its_kind
         || STEMS.iter().any(|stem| lowercase.contains(stem))
         || WORDS.contains(&last_word)
+        || IDS.iter().any(|id| joined.ends_with(id))
         || SCHEMES.iter().any(starts_with)
 }
