@@ -11,6 +11,8 @@ pub(crate) struct Config {
     pub namespace: String,
     pub release: Option<String>,
     pub has_redis: bool,
+    /// It is no member of its fleet, and holds no entries.
+    pub is_observer: bool,
     pub memory_capacity: u64,
     pub max_entry_size: usize,
     pub compresses: bool,
@@ -52,6 +54,7 @@ impl Default for Config {
             namespace: String::new(),
             release: None,
             has_redis: false,
+            is_observer: false,
             memory_capacity: 64 << 20,
             max_entry_size: 2 << 20,
             compresses: true,

@@ -13,8 +13,9 @@ use crate::invalidation::{Ledger, Membership, Purges};
 use crate::load::{BodyBudget, Flights, Found, HitForPass, Landing, Leases, OriginSlots, Routes};
 use crate::memory::Memory;
 use crate::model::{PurgeKind, Tag};
+use crate::operations::answer_continually;
 use crate::remote::{Connector, Link};
-use crate::runtime::{Lifecycle, Tasks, supervise};
+use crate::runtime::{Lifecycle, Tasks, Time, supervise};
 use crate::telemetry::{Health, Meter, Stats};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -43,6 +44,7 @@ pub(crate) struct Parts {
     pub lifecycle: Lifecycle,
     /// The counters of the cache's own `get_or_load`.
     pub values_meter: OnceLock<Arc<Meter>>,
+    pub built_at: Time,
 }
 
 /// What the handles of a cache share. Tasks hold the parts but not this, so it is dropped with the
@@ -74,6 +76,7 @@ impl Instance {
             tasks: Tasks::new(config.executor.clone()),
             lifecycle: Lifecycle::default(),
             values_meter: OnceLock::new(),
+            built_at: config.clock.unmoved(),
             config,
             ledger,
             purges,
@@ -159,6 +162,7 @@ impl Background {
             () = self.wind_down() => {}
             () = supervise(|| self.tidy()) => {}
             Some(()) = stay_connected => {}
+            () = supervise(|| answer_continually(&self.parts)) => {}
         }
     }
 
@@ -174,6 +178,7 @@ impl Background {
                     memory.remove_if(|entry| ledger.has_purged(entry));
                 }
                 memory.usage();
+                self.parts.config.telemetry.tick();
                 publish_metrics(&self.parts);
             }
             memory.empty_indexes();
@@ -196,7 +201,7 @@ impl Background {
         // Leaving the register spares the next purge its wait for this instance.
         let session = link.session();
         link.close();
-        if let Some(session) = session {
+        if let Some(session) = session.filter(|_| !config.is_observer) {
             let _ = timeout_at(deadline, session.heartbeat(0, Some(Duration::ZERO))).await;
         }
     }

@@ -14,6 +14,7 @@ mod invalidation;
 mod load;
 mod memory;
 mod model;
+mod operations;
 mod pipeline;
 mod remote;
 mod runtime;
@@ -25,9 +26,13 @@ mod telemetry;
 pub use self::api::*;
 pub use self::load::in_current_load;
 pub use self::model::{MAX_TAG_LEN, MAX_TAGS};
+pub use self::operations::{
+    EntryInfo, FleetError, KeyCount, KeyInfo, MemberInfo, RequestCounts, Survey, SwitchedOff, Top,
+    Uncached,
+};
 #[cfg(feature = "tls")]
 pub use self::remote::redis::RedisTls;
 pub use self::remote::redis::fred;
 pub use self::runtime::Clock;
 pub use self::telemetry::advice::{Advice, Input, InputKind};
-pub use self::telemetry::{Connection, Health, LayerStats, Member, Stats};
+pub use self::telemetry::{Check, Connection, Health, LayerStats, Member, Severity, Stats};

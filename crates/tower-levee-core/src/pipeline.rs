@@ -34,6 +34,9 @@ pub(crate) fn visit_memory<R>(
     key: &[u8],
     visit: impl FnOnce(MemoryEntry<'_>) -> Option<R>,
 ) -> Option<R> {
+    if meter.is_off() {
+        return None;
+    }
     let scope = Scope::current();
     // The clock comes first, because reading it makes the CPU wait for all earlier reads.
     let now = parts.config.clock.now();

@@ -77,9 +77,11 @@ pub use tower_levee_core::RedisTls;
 #[cfg(feature = "settings")]
 pub use tower_levee_core::Settings;
 pub use tower_levee_core::{
-    Advice, BoxError, BuildError, Cache, CacheBuilder, CachePolicy, Cached, Clock, Codec,
-    Connection, Health, Input, InputKind, InvalidateError, LayerStats, LoadError, MAX_BATCH,
-    MAX_TAG_LEN, MAX_TAGS, Member, MessagePack, SetError, Stats, TypedCache, fred, in_current_load,
+    Advice, BoxError, BuildError, Cache, CacheBuilder, CachePolicy, Cached, Check, Clock, Codec,
+    Connection, EntryInfo, Fleet, FleetError, Health, Input, InputKind, InvalidateError, KeyCount,
+    KeyInfo, LayerStats, LoadError, MAX_BATCH, MAX_TAG_LEN, MAX_TAGS, Member, MemberInfo,
+    MessagePack, RequestCounts, SetError, Severity, Stats, Survey, SwitchedOff, Top, TypedCache,
+    Uncached, fred, in_current_load,
 };
 
 #[cfg(feature = "grpc")]

@@ -75,6 +75,6 @@ pub mod telemetry {
     pub struct Meter;
 
     impl Meter {
-        pub fn count(&self, _: Event) {}
+        pub fn count_request(&self, _: Event, _: &crate::model::Key) {}
     }
 }

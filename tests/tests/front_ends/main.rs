@@ -8,10 +8,12 @@ mod grpc_deadlines;
 mod grpc_stacks;
 mod grpc_status;
 mod grpc_streams;
+mod inspection;
 mod promises;
 mod rpc;
 mod service;
 mod settings;
+mod switch;
 mod telemetry;
 mod values;
 

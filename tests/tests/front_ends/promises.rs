@@ -190,6 +190,43 @@ async fn a_cached_call_makes_a_cached_call_with_one_slot(front: FrontEnd) {
     }
 }
 
+async fn while_it_is_off_nothing_is_served_or_stored_and_purges_count(front: FrontEnd) {
+    let ((redis, caches), origin) = (pair().await, Origin::new());
+    let asks = each(front, &caches, &origin);
+    for ask in &asks {
+        assert_eq!(ask(1).await, 1);
+        settle(&caches).await;
+    }
+    caches[0].turn_off().await.unwrap();
+    for (ask, id) in asks.iter().flat_map(|ask| [(ask, 1), (ask, 2), (ask, 2)]) {
+        let current = origin.bump();
+        assert_eq!(ask(id).await, current);
+    }
+    settle(&caches).await;
+    assert_eq!((redis.keys("levee:test:e*").await.len(), caches[1].stats().memory_entries), (1, 1));
+    assert_eq!(crate::reason(&caches[1], "off"), 3);
+
+    caches[1].turn_on().await.unwrap();
+    assert_eq!(asks[0](1).await, 1);
+    caches[1].turn_off().await.unwrap();
+    caches[1].invalidate_tag("item").await.unwrap();
+    caches[1].turn_on().await.unwrap();
+    assert_eq!(asks[0](1).await, origin.value());
+}
+
+async fn while_it_is_off_loads_stay_within_the_origin_limit(front: FrontEnd) {
+    let (cache, origin) =
+        (local().max_loads(2).origin_wait(MINUTE).build().unwrap(), Origin::new());
+    cache.turn_off().await.unwrap();
+    let (ask, loads) = (front(&cache, loads_from(&origin)), origin.hold_all());
+    let crowd = tokio::spawn(join_all((0..20).map(|_| ask(1))));
+    loads.reached().await;
+    loads.release();
+    assert_eq!(within("all are answered", crowd).await.unwrap(), [1; 20]);
+    assert_eq!(origin.calls(), 20);
+    assert!(origin.peak() <= 2 && (1..=2).contains(&cache.stats().peak_loads_in_flight));
+}
+
 fn buffered(ask: Ask) -> Ask {
     let buffer = Buffer::new(service_fn(move |id| ask(id).map(Ok::<_, std::io::Error>)), 1);
     Arc::new(move |id| buffer.clone().oneshot(id).map(Result::unwrap).boxed())
@@ -215,4 +252,6 @@ through_each_front_end! {
     a_load_that_a_purge_overtakes_is_not_kept,
     without_redis_requests_succeed_and_loads_stay_bounded,
     a_cached_call_makes_a_cached_call_with_one_slot,
+    while_it_is_off_nothing_is_served_or_stored_and_purges_count,
+    while_it_is_off_loads_stay_within_the_origin_limit,
 }

@@ -152,6 +152,23 @@ async fn a_value_that_this_build_sets_replaces_the_copy_in_the_first_release() {
 }
 
 #[tokio::test]
+async fn the_first_release_takes_no_notice_of_an_operator_but_for_purges() {
+    let mut fleet = Fleet::start(Topology::Standalone).await;
+    fleet.warm(Item::Value, true).await;
+    let operator = connected(patient(fleet.redis.url()).observer()).await;
+    operator.turn_off().await.unwrap();
+    assert_eq!(operator.fleet().members().await.unwrap().answered, 1);
+    assert_eq!(operator.fleet().inspect_key(None, "item").await.unwrap().found.len(), 1);
+
+    let current = fleet.origin.bump();
+    assert_eq!(read_old(&mut fleet.old, Item::Value, &fleet.origin).await, 1);
+    operator.invalidate_tag("a").await.unwrap();
+    let follows = async || read_old(&mut fleet.old, Item::Value, &fleet.origin).await == current;
+    eventually("the purge arrives", follows).await;
+    assert_eq!(fleet.old.ask("gaps").await, "0");
+}
+
+#[tokio::test]
 async fn the_first_instance_of_this_build_reads_what_the_first_release_left() {
     for topology in [Topology::Standalone, Topology::Cluster] {
         let (redis, origin) = (Deployment::start(topology).await, Backend::default());

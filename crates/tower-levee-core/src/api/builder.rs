@@ -182,6 +182,13 @@ impl CacheBuilder {
         self
     }
 
+    /// Builds a tool's handle to a fleet, as `levee` does. It invalidates, switches and asks like any
+    /// instance, but it is no member: no purge waits for it, and it serves and stores no entry.
+    pub fn observer(mut self) -> Self {
+        self.config.is_observer = true;
+        self
+    }
+
     /// A clock that a test can move.
     pub fn clock(mut self, clock: Clock) -> Self {
         self.config.clock = clock;
@@ -215,6 +222,9 @@ impl CacheBuilder {
         check(&config)?;
         // Clones of a builder must not count together.
         config.telemetry = Arc::new(Telemetry::new(&config.namespace));
+        if config.is_observer {
+            config.telemetry.keep_off();
+        }
         Ok(config)
     }
 

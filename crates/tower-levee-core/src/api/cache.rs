@@ -328,8 +328,25 @@ impl Cache {
         &self,
         tags: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), InvalidateError> {
-        self.purge_target(Target::tags(tags), PurgeKind::Expire(self.parts().config.clock.now()))
-            .await
+        self.purge_target(Target::tags(tags), self.expiry()).await
+    }
+
+    /// Like [`expire_tag`](Self::expire_tag), for what [`invalidate_path`](Self::invalidate_path) ends.
+    pub async fn expire_path(&self, path: impl AsRef<str>) -> Result<(), InvalidateError> {
+        self.purge_target(Target::path(path.as_ref()), self.expiry()).await
+    }
+
+    /// Like [`expire_tag`](Self::expire_tag), for what [`invalidate_key_in`](Self::invalidate_key_in) ends.
+    pub async fn expire_key_in(
+        &self,
+        name: &str,
+        key: impl AsRef<str>,
+    ) -> Result<(), InvalidateError> {
+        self.purge(vec![Tag::key(name, key.as_ref())], self.expiry()).await
+    }
+
+    fn expiry(&self) -> PurgeKind {
+        PurgeKind::Expire(self.parts().config.clock.now())
     }
 
     /// Like [`invalidate_tag`](Self::invalidate_tag), for every host, query and variant of an HTTP

@@ -16,8 +16,9 @@ pub use crate::load::{
 };
 use crate::load::{BodyBudget, Missed};
 pub use crate::memory::{MemoryEntry, Receipt, RefreshClaim};
-pub use crate::model::{AnyValue, Key, KeyBuf, Lifetime, Source, Tag, allocation};
+pub use crate::model::{AnyValue, Key, KeyBuf, KeyReader, Lifetime, Source, Tag, allocation};
 use crate::model::{PurgeKind, jittered};
+use crate::operations::{EntryInfo, inspect_exactly};
 use crate::pipeline::{Pipeline, Tiers, fetch_many, refresh_many, visit_memory};
 pub use crate::runtime::Time;
 use crate::runtime::{Tasks, ToEnd};
@@ -25,6 +26,7 @@ use crate::telemetry::Meter;
 pub use crate::telemetry::advice::{
     BuilderCall, Fingerprint, IfIgnored, KeyedInput, Sample, Sampler, WriteCall,
 };
+pub use crate::telemetry::{KeyWords, Subject, Vocabulary};
 
 /// One layer's access to a cache.
 #[derive(Clone)]
@@ -93,8 +95,9 @@ impl FrontEnd {
     pub async fn fetch<L: Load>(&self, key: Key, load: L, mode: FetchMode) -> Answer<L> {
         self.cache.instance().start();
         let tiers = self.tiers(key, load.route()).for_load::<L>();
+        let key = tiers.key().clone();
         let answer = Pipeline::new(tiers).fetch(load, mode).await;
-        self.count(&answer);
+        self.count(&answer, &key);
         answer
     }
 
@@ -108,14 +111,21 @@ impl FrontEnd {
         self.cache.instance().start();
         let Some(first) = keys.first() else { return Vec::new() };
         let tiers = self.tiers(first.key.clone(), route).for_load::<L>();
-        let keys = keys.into_iter().map(|it| Missed { key: self.in_release(it.key), ..it });
-        let answers = fetch_many(tiers, keys.collect(), load).await;
-        answers.iter().for_each(|answer| self.count(answer));
+        let missed = keys.into_iter().map(|it| Missed { key: self.in_release(it.key), ..it });
+        let (keys, missed): (Vec<_>, _) = missed.map(|it| (it.key.clone(), it)).unzip();
+        let answers = fetch_many(tiers, missed, load).await;
+        answers.iter().zip(&keys).for_each(|(answer, key)| self.count(answer, key));
         answers
     }
 
-    fn count<L: Load>(&self, answer: &Answer<L>) {
-        answer.event().inspect(|&event| self.context.meter.count(event));
+    fn count<L: Load>(&self, answer: &Answer<L>, key: &Key) {
+        answer.event().inspect(|&event| self.context.meter.count_request(event, key));
+    }
+
+    /// What the tiers have under `key`, and what memory has under keys that go on with `variant_mark`.
+    pub async fn inspect(&self, key: Key, variant_mark: Option<u8>) -> Vec<EntryInfo> {
+        self.cache.instance().start();
+        inspect_exactly(self.cache.parts(), key, variant_mark).await
     }
 
     /// Answers from either tier if that has a value which `accepts` allows, and never loads.
@@ -127,7 +137,7 @@ impl FrontEnd {
     ) -> Option<Hit> {
         self.cache.instance().start();
         let hit = Pipeline::new(self.tiers(key, route)).get(|hit| accepts(hit.value())).await?;
-        self.context.meter.count(hit.event());
+        self.context.meter.count_request(hit.event(), hit.entry().key());
         Some(hit)
     }
 
@@ -237,6 +247,11 @@ impl LayerContext {
     /// for each of the first 64 names on this instance.
     pub fn count_unlisted_header(&self, name: &str) -> bool {
         self.config.telemetry.count_unlisted_header(name)
+    }
+
+    /// Keeps the text of a load's tags for a while, so that an operator can be shown it.
+    pub fn note_tag_names<'a>(&self, names: impl Iterator<Item = &'a str>) {
+        self.config.telemetry.tag_names().note(names);
     }
 
     /// Whether both belong to one instance.

@@ -3,7 +3,9 @@
 mod builder;
 mod cache;
 mod error;
+mod fleet;
 pub mod front_end;
+mod operate;
 mod policy;
 #[cfg(feature = "settings")]
 mod settings;
@@ -13,6 +15,7 @@ mod typed;
 pub use self::builder::CacheBuilder;
 pub use self::cache::Cache;
 pub use self::error::{BuildError, InvalidateError};
+pub use self::fleet::Fleet;
 pub use self::policy::CachePolicy;
 #[cfg(feature = "settings")]
 pub use self::settings::Settings;

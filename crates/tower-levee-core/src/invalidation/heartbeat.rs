@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::purges::Purges;
 use crate::config::Config;
+use crate::model::Switches;
 use crate::remote::{Breaker, Connector, Fault, Message, Position, Server, Session};
 
 /// However many commands fail, heartbeats are at least this far apart.
@@ -110,10 +111,11 @@ impl Heartbeat {
             return std::future::pending().await;
         }
         let (number, length) = (self.next_number(), self.config.membership());
+        let registration = (!self.config.is_observer).then_some(length);
         let before = self.purges.bus().heard();
         // Redis counts the membership from a later moment than this, and so never ends it first.
         let sent_at = self.config.clock.now();
-        let (roster, refusal) = match session.heartbeat(number, Some(length)).await {
+        let (roster, refusal) = match session.heartbeat(number, registration).await {
             // The instance cannot register, but it can go on reading and listening.
             Err(fault) if fault.refuses_writes() => {
                 (session.heartbeat(number, None).await?, Some(self.connector.explain(fault)))
@@ -121,6 +123,7 @@ impl Heartbeat {
             roster => (roster?, None),
         };
         self.purges.awaited_acks().forget_others(&roster);
+        self.config.telemetry.follow_switches(&roster.switches);
 
         // The echo proves that Redis had our subscription when it registered us.
         let echoed = async {
@@ -130,13 +133,25 @@ impl Heartbeat {
             echo.await.map(drop).map_err(missing)
         };
         let caught_up = self.purges.catch_up_to(session, before, roster.position);
-        let (echoed, caught_up) = tokio::join!(echoed, caught_up);
+        let restored = self.restore_switches(session, &roster.switches);
+        let (echoed, caught_up, ()) = tokio::join!(echoed, caught_up, restored);
         echoed.and(caught_up)?;
         if refusal.is_none() {
             self.purges.link().confirm(sent_at + length, &roster);
         }
         self.purges.link().set_refusal(refusal);
         Ok(())
+    }
+
+    /// Gives Redis the settings that it has lost, or that were made here while it was away. If that
+    /// fails, the next heartbeat tries again.
+    async fn restore_switches(&self, session: &Session, in_redis: &Switches) {
+        let ours = self.config.telemetry.switches();
+        if !in_redis.covers(&ours)
+            && let Ok(control) = session.control()
+        {
+            let _ = control.merge_switches(&ours).await;
+        }
     }
 
     pub fn hear_echo(&self, number: u64) {

@@ -112,6 +112,11 @@ impl Membership {
             self.purges.send_unheard(&session).await;
         }
         let (position, servers) = (position?, servers?);
+        if self.config.is_observer {
+            // It is never a witness, so after a failover it would clear what the members can mend.
+            self.purges.bus().restart_at(position, false);
+            return Ok(Joined { session, servers: Vec::new(), messages, driver });
+        }
         let previous = self.servers.lock().clone();
         let last_connected = self.witness.lock().last_connected();
         let arrival = Arrival {
@@ -188,6 +193,7 @@ impl Membership {
                 }
                 Message::LoadEnded(key, outcome) => session.wake_lease_waiter(key, outcome),
                 Message::Echo(_, number) => self.heartbeat.hear_echo(number),
+                Message::Letter(letter) => self.link.mailbox().deliver(letter),
                 Message::Garbled => session.want_heartbeat(),
             }
             // A flood of messages must leave the rest of the session its turn.

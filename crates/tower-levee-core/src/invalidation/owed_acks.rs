@@ -2,12 +2,13 @@
 //!
 //! An acknowledgement names a position, not a purge, so one answers all that came before it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::remote::MemberId;
+use crate::remote::{MemberId, OBSERVER_BITS};
 
 /// Up to this many members acknowledge as fast as they can.
 const SMALL_FLEET: usize = 8;
@@ -19,9 +20,14 @@ const PAUSE_PER_MEMBER: Duration = Duration::from_micros(750);
 /// Short enough that no roll call asks for an acknowledgement which is only being held back.
 const LONGEST_PAUSE: Duration = Duration::from_millis(35);
 
+/// Any more ask again with a roll call.
+const MOST_OBSERVERS: usize = 64;
+
 #[derive(Default)]
 pub(super) struct OwedAcks {
     owed: Mutex<OwedTo>,
+    /// These do not hear what is sent to all members, so each gets an acknowledgement of its own.
+    observers: Mutex<BTreeSet<MemberId>>,
     added: Notify,
 }
 
@@ -36,6 +42,13 @@ enum OwedTo {
 
 impl OwedAcks {
     pub fn add(&self, asker: MemberId) {
+        if asker & OBSERVER_BITS == OBSERVER_BITS {
+            let mut observers = self.observers.lock();
+            if observers.len() < MOST_OBSERVERS {
+                observers.insert(asker);
+            }
+            return self.added.notify_one();
+        }
         let mut owed = self.owed.lock();
         *owed = match *owed {
             OwedTo::Nobody => OwedTo::One(asker),
@@ -48,6 +61,9 @@ impl OwedAcks {
     /// Waits until an acknowledgement is owed, and gives its member, or `None` for all of them.
     pub async fn next(&self) -> Option<MemberId> {
         loop {
+            if let Some(observer) = self.observers.lock().pop_first() {
+                return Some(observer);
+            }
             let owed = std::mem::take(&mut *self.owed.lock());
             match owed {
                 OwedTo::Nobody => self.added.notified().await,

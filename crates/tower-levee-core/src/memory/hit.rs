@@ -64,7 +64,8 @@ impl<'a> MemoryEntry<'a> {
     #[inline]
     pub fn serve(&self) -> Option<bool> {
         let is_stale = self.staleness()?;
-        self.meter.count(if is_stale { Event::Stale } else { Event::MemoryHit });
+        let event = if is_stale { Event::Stale } else { Event::MemoryHit };
+        self.meter.count_request(event, self.entry.key());
         Some(is_stale)
     }
 

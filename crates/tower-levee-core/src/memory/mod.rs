@@ -191,7 +191,12 @@ impl Memory {
 
     /// Removes each entry for which `is_unwanted` is true.
     pub fn remove_if(&self, is_unwanted: impl Fn(&Entry) -> bool) {
-        self.entries.iter().filter(|(_, it)| is_unwanted(it)).for_each(|(_, it)| self.remove(&it));
+        self.entries().filter(|it| is_unwanted(it)).for_each(|it| self.remove(&it));
+    }
+
+    /// Every entry, in whatever state it is. This does not count as a use.
+    pub fn entries(&self) -> impl Iterator<Item = Arc<Entry>> {
+        self.entries.iter().map(|(_, entry)| entry)
     }
 
     /// Makes room in the indexes for the keys that are hot from now on.

@@ -99,6 +99,35 @@ impl From<&[u8]> for KeyBuf {
     }
 }
 
+/// Takes the marks and fields of a [`KeyBuf`] apart again.
+pub struct KeyReader<'a>(&'a [u8]);
+
+impl<'a> KeyReader<'a> {
+    /// Starts at the beginning of `key`.
+    pub fn new(key: &'a [u8]) -> Self {
+        Self(key)
+    }
+
+    /// Takes the next byte as a mark.
+    pub fn mark(&mut self) -> Option<u8> {
+        self.0.split_off_first().copied()
+    }
+
+    /// Takes the next field.
+    pub fn field(&mut self) -> Option<&'a [u8]> {
+        let len = match self.mark()? {
+            u8::MAX => u64::from_le_bytes(self.0.split_off(..8)?.try_into().ok()?),
+            len => len.into(),
+        };
+        self.0.split_off(..usize::try_from(len).ok()?)
+    }
+
+    /// What has not been taken yet.
+    pub fn rest(&self) -> &'a [u8] {
+        self.0
+    }
+}
+
 /// The SHA-256 of a key's bytes.
 pub(crate) type Digest = [u8; 32];
 
@@ -127,6 +156,11 @@ impl Key {
         prefix.field(release.as_bytes());
         let digest = Sha256::new().chain_update(prefix.as_bytes()).chain_update(self.as_bytes());
         Self::with_digest(self.as_bytes(), &digest.finalize(), self.subject())
+    }
+
+    /// The same for an instance that may have no release.
+    pub(crate) fn for_release(&self, release: Option<&str>) -> Self {
+        release.map_or_else(|| self.clone(), |release| self.in_release(release))
     }
 
     fn with_digest(bytes: &[u8], digest: &[u8], subject: Tag) -> Self {

@@ -6,7 +6,9 @@ mod key;
 mod lifetime;
 mod purge;
 mod span;
+mod switches;
 mod tag;
 mod weight;
 
-pub use self::{entry::*, freshness::*, key::*, lifetime::*, purge::*, tag::*, weight::*};
+pub use self::{entry::*, freshness::*, key::*, lifetime::*, purge::*};
+pub use self::{switches::*, tag::*, weight::*};

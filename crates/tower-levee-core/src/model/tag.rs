@@ -36,11 +36,16 @@ impl Tag {
     /// The tags that a user's text stands for: all of it, each part between commas, and each word,
     /// also without its double quotes. `Cache-Groups` needs those, and JSON and `{:?}` add them.
     pub fn all_named(text: &str) -> Vec<Self> {
+        Self::map_forms(text, Self::named)
+    }
+
+    /// Calls `convert` with the text of each of those tags.
+    pub(crate) fn map_forms<T>(text: &str, convert: impl Fn(&str) -> T) -> Vec<T> {
         let unquoted = text.replace('"', "");
         let forms = [text].into_iter().chain(text.split(',')).chain(words(text));
         let forms = forms.chain(words(&unquoted));
         let forms: BTreeSet<_> = forms.map(str::trim).filter(|form| !form.is_empty()).collect();
-        forms.into_iter().map(Self::named).collect()
+        forms.into_iter().map(convert).collect()
     }
 
     /// Whether a text has anything but separators.

@@ -28,6 +28,15 @@ impl Ending<'_> {
         permit: Option<WritePermit>,
     ) -> (Landing, Option<PendingStore>) {
         let (tiers, Parts { memory, .. }) = (self.tiers, self.tiers.parts());
+        if tiers.meter().is_off() {
+            // Otherwise a few private responses would free the route from the origin limit.
+            if matches!(&verdict, Verdict::Store(fill) if fill.lifetime.is_reusable()) {
+                tiers.route().note_stored();
+            }
+            self.apply_too_late(verdict);
+            release(permit, Outcome::NotStored);
+            return (Landing::LoadAlone, None);
+        }
         self.report_reads();
         let (landing, outcome) = match verdict {
             Verdict::Store(fill) => return self.keep(*fill, permit),
@@ -44,7 +53,7 @@ impl Ending<'_> {
         (landing, None)
     }
 
-    /// The same for a load that has passed its timeout, and so stores nothing.
+    /// The same for a load that has passed its timeout or whose layer is off, and so stores nothing.
     pub fn apply_too_late(&self, verdict: Verdict) {
         self.report_reads();
         match verdict {
@@ -231,6 +240,10 @@ async fn write(parts: &Parts, entry: &Entry, encode: Encode, permit: &WritePermi
 /// Stores a value that no load has made, unless a purge has come since the call began. Returns
 /// whether the fleet has it.
 pub(crate) async fn set(mut tiers: Tiers, verdict: Verdict) -> bool {
+    if tiers.meter().is_off() {
+        // The old value is gone, and turning the cache off must not make its callers fail.
+        return true;
+    }
     tiers.leave_scope();
     let (start, permit) = (tiers.start(), permit_without_lease(&tiers, Fence::None));
     let named = if let Verdict::Store(fill) = &verdict { &fill.tags[..] } else { &[] };

@@ -72,6 +72,9 @@ impl Tiers {
 
     pub async fn read(&mut self, may_ask_redis: bool, mode: FetchMode) -> Found {
         self.report_key();
+        if self.meter.is_off() {
+            return Found::without_redis(None);
+        }
         let copy = self.copy();
         // A reload must know what Redis has, because it replaces only what it has seen.
         let is_enough =
@@ -112,7 +115,7 @@ impl Tiers {
             }
             return;
         }
-        let has_redis = self.parts.link.first_attempt().await;
+        let has_redis = !self.meter.is_off() && self.parts.link.first_attempt().await;
         self.want_confirmation();
         let start = self.start();
         let copy_of =
@@ -254,7 +257,8 @@ impl Tiers {
 
     /// `entry` as a hit, if this request may have it.
     pub fn servable(&self, entry: Option<&Arc<Entry>>, source: Source) -> Option<Hit> {
-        let (entry, trust, now) = (entry?, self.trust(), self.now());
+        let (entry, trust, now) =
+            (entry.filter(|_| !self.meter.is_off())?, self.trust(), self.now());
         let freshness =
             may_serve(entry, source, self.is_purged(entry), trust, (self.arrival.time, now))?;
         Some(Hit::new(entry.clone(), source, freshness, now))
@@ -296,8 +300,9 @@ impl Tiers {
         hit.claim(self.trust(), &self.parts.config)
     }
 
+    /// Whether the request has nothing to share. In a layer that is turned off, none has.
     pub fn is_marked_for_pass(&self) -> bool {
-        self.parts.hit_for_pass.is_marked(&self.key, || self.now())
+        self.meter.is_off() || self.parts.hit_for_pass.is_marked(&self.key, || self.now())
     }
 
     // The load around the request.

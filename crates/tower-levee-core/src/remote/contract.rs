@@ -11,10 +11,11 @@ use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::BoxStream;
 use smallvec::SmallVec;
 
+use super::control::Control;
 use super::fault::Fault;
 use super::format::{Blank, Stamp};
 use super::message::{Announcement, MemberId, Message, Outcome, Position};
-use crate::model::{KeyName, PurgeKind, Tag, Token, Tokens};
+use crate::model::{KeyName, PurgeKind, Switches, Tag, Token, Tokens};
 use crate::runtime::Time;
 
 /// Stands in a register that is new, for the members that an evicted one may have had. It goes when
@@ -138,6 +139,11 @@ pub trait Remote: Send + Sync {
         None
     }
 
+    /// The steps for operators, if the tier has them.
+    fn control(&self) -> Option<&dyn Control> {
+        None
+    }
+
     /// Ends when the memory of all entries that this instance has purged has been freed.
     fn swept(&self) -> BoxFuture<'_, ()>;
 }
@@ -223,6 +229,8 @@ pub struct Roster {
     pub members: BTreeMap<MemberId, Duration>,
     /// The fleet's clock, which is that of the server with the bus.
     pub time: Time,
+    /// The off switches, which only a heartbeat reads.
+    pub switches: Switches,
 }
 
 /// A primary.

@@ -80,6 +80,11 @@ impl Fault {
             .any(|it| self.mentions(it))
     }
 
+    /// Whether the user's ACL forbids the command, or one of its keys or channels.
+    pub(crate) fn is_denied(&self) -> bool {
+        ["NOPERM", "ACL", "The user executing the script"].iter().any(|it| self.mentions(it))
+    }
+
     pub(crate) fn mentions(&self, text: &str) -> bool {
         self.message.contains(text)
     }

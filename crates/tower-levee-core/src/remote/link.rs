@@ -10,7 +10,8 @@ use tokio::time::timeout;
 
 use super::contract::{Roster, UNKNOWN_MEMBERS};
 use super::fault::Fault;
-use super::message::MemberId;
+use super::mailbox::Mailbox;
+use super::message::{MemberId, OBSERVER_BITS};
 use super::session::Session;
 use crate::config::Config;
 use crate::model::Trust;
@@ -32,6 +33,7 @@ pub(crate) struct Link {
     bus_live: AtomicBool,
     /// The members at the last heartbeat.
     members: Mutex<Vec<MemberId>>,
+    mailbox: Mailbox,
     config: Arc<Config>,
 }
 
@@ -47,11 +49,18 @@ enum State {
     Closed,
 }
 
+impl State {
+    fn is_attempting(&self) -> bool {
+        matches!(self, Self::Connecting | Self::Down { expects_connection: true, .. })
+    }
+}
+
 impl Link {
     pub fn new(config: Arc<Config>) -> Self {
         let confirmed_until = if config.memory_ttl.is_some() { i64::MIN } else { Time::NEVER.0 };
+        let marks = if config.is_observer { OBSERVER_BITS } else { 0 };
         Self {
-            id: config.random.draw::<MemberId>().max(UNKNOWN_MEMBERS + 1),
+            id: config.random.draw::<MemberId>().max(UNKNOWN_MEMBERS + 1) | marks,
             state: watch::Sender::new(if config.has_redis {
                 State::Connecting
             } else {
@@ -62,12 +71,17 @@ impl Link {
             confirmed_until: AtomicI64::new(confirmed_until),
             bus_live: AtomicBool::new(false),
             members: Mutex::default(),
+            mailbox: Mailbox::new(),
             config,
         }
     }
 
     pub fn id(&self) -> MemberId {
         self.id
+    }
+
+    pub fn mailbox(&self) -> &Mailbox {
+        &self.mailbox
     }
 
     /// Read this *before* the ledger, which then has every purge that the confirmation rests on.
@@ -95,13 +109,15 @@ impl Link {
     /// Waits for the first attempt to connect, at the start or after a connection was closed, up to
     /// the Redis timeout. Returns whether there is a Redis and that attempt has ended.
     pub async fn first_attempt(&self) -> bool {
-        let has_ended = |state: &State| {
-            !matches!(state, State::Connecting | State::Down { expects_connection: true, .. })
-        };
-        if has_ended(&self.state.borrow()) {
+        if !self.state.borrow().is_attempting() {
             return self.is_configured();
         }
-        timeout(self.config.redis_timeout, self.state.subscribe().wait_for(has_ended)).await.is_ok()
+        timeout(self.config.redis_timeout, self.end_of_attempt()).await.is_ok()
+    }
+
+    /// Waits for that attempt for as long as it takes.
+    pub async fn end_of_attempt(&self) {
+        let _ = self.state.subscribe().wait_for(|state| !state.is_attempting()).await;
     }
 
     /// Whether a healthy connection has just been closed, and the next is being made.

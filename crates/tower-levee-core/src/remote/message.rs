@@ -5,6 +5,9 @@ use crate::model::{KeyName, PurgeKind, Tag};
 /// The random number by which an instance is known to its fleet.
 pub type MemberId = u64;
 
+/// The id of an observer has all these bits. A member's seldom has, and that does no harm.
+pub(crate) const OBSERVER_BITS: MemberId = 0xffff_ffff << 32;
+
 /// What a subscription delivers. Any message may be lost without notice.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
@@ -20,8 +23,23 @@ pub enum Message {
     LoadEnded(KeyName, Outcome),
     /// Our heartbeat with this number found the bus counter at this position.
     Echo(Position, u64),
+    /// An operator's question, or the answer to ours.
+    Letter(Letter),
     /// An announcement could not be read, or the listener fell behind and lost some.
     Garbled,
+}
+
+/// A question for one member, or its answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Letter {
+    /// Which of the two it is.
+    pub is_answer: bool,
+    /// Who has sent it.
+    pub from: MemberId,
+    /// An answer has the number of its question.
+    pub number: u64,
+    /// The shared tier does not look inside.
+    pub content: Vec<u8>,
 }
 
 /// A value of the bus counter, which numbers the announcements.

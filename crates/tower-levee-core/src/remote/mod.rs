@@ -2,12 +2,14 @@
 
 mod breaker;
 pub mod contract;
+mod control;
 mod fault;
 pub(crate) mod format;
 mod link;
+mod mailbox;
 mod message;
 pub(crate) mod redis;
 mod session;
 
 pub(crate) use self::{breaker::Breaker, contract::*, format::Record, link::Link, session::*};
-pub use self::{fault::Fault, format::Stamp, message::*};
+pub use self::{control::Control, fault::Fault, format::Stamp, message::*};

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::contract::*;
+use super::control::Control;
 use super::fault::Fault;
 use super::format::{self, Blank, Record, Stamp};
 use super::message::{Announcement, MemberId, Outcome, Position};
@@ -404,6 +405,10 @@ impl Session {
 
     pub fn trouble(&self) -> Option<Fault> {
         self.remote.trouble()
+    }
+
+    pub fn control(&self) -> Result<&dyn Control, Fault> {
+        self.remote.control().ok_or_else(|| Fault::refused("the tier takes no operator's steps"))
     }
 
     pub fn is_sharded(&self) -> bool {

@@ -1,9 +1,13 @@
-//! The counters of one layer.
+//! The counters of one layer, its samples and its off switch.
 #![allow(missing_debug_implementations, reason = "users never meet this type")]
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::report::LayerStats;
+use super::sample::{KeyCounts, RouteCounts, Sample};
+use super::vocabulary::Vocabulary;
+use crate::model::Key;
 use crate::runtime::stripe::Striped;
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +36,12 @@ pub struct Meter {
     reasons: &'static [&'static str],
     /// The events, then for each reason its bypassed requests and its unstored loads.
     cells: Striped<[AtomicU64; CELLS]>,
+    /// It is here because every request reads this struct anyway.
+    is_off: AtomicBool,
+    hits: Sample<KeyCounts>,
+    misses: Sample<KeyCounts>,
+    uncached: Sample<RouteCounts>,
+    vocabulary: OnceLock<&'static dyn Vocabulary>,
 }
 
 impl Meter {
@@ -41,6 +51,11 @@ impl Meter {
             name: name.into(),
             reasons,
             cells: Striped::new(|| [const { AtomicU64::new(0) }; CELLS]),
+            is_off: AtomicBool::new(false),
+            hits: Sample::new(),
+            misses: Sample::new(),
+            uncached: Sample::new(),
+            vocabulary: OnceLock::new(),
         }
     }
 
@@ -52,6 +67,36 @@ impl Meter {
         self.reasons
     }
 
+    /// Says how the layer's keys and reasons are put into words.
+    pub fn set_vocabulary(&self, vocabulary: &'static dyn Vocabulary) {
+        self.vocabulary.get_or_init(|| vocabulary);
+    }
+
+    pub(crate) fn vocabulary(&self) -> Option<&'static dyn Vocabulary> {
+        self.vocabulary.get().copied()
+    }
+
+    /// Whether an operator has turned the layer off, so that it serves and stores no entry.
+    #[inline]
+    pub fn is_off(&self) -> bool {
+        self.is_off.load(Relaxed)
+    }
+
+    pub(super) fn set_off(&self, is_off: bool) {
+        self.is_off.store(is_off, Relaxed);
+    }
+
+    /// Counts how a request for `key` has ended.
+    #[inline]
+    pub(crate) fn count_request(&self, event: Event, key: &Key) {
+        let sample = match event {
+            Event::MemoryHit | Event::RedisHit | Event::Collapsed | Event::Stale => &self.hits,
+            _ => &self.misses,
+        };
+        let number = self.cells.mine()[event as usize].fetch_add(1, Relaxed);
+        sample.offer(number, |keys, weight| keys.add(key, weight));
+    }
+
     #[inline]
     pub(crate) fn count(&self, event: Event) {
         self.cells.mine()[event as usize].fetch_add(1, Relaxed);
@@ -59,13 +104,39 @@ impl Meter {
 
     /// Counts a request that goes past the cache for the reason with this index.
     #[inline]
-    pub fn count_bypass(&self, reason: usize) {
-        self.cells.mine()[EVENTS + 2 * reason].fetch_add(1, Relaxed);
+    pub fn count_bypass<'a>(&self, reason: usize, route: impl FnOnce() -> &'a str) {
+        let number = self.cells.mine()[EVENTS + 2 * reason].fetch_add(1, Relaxed);
+        self.uncached.offer(number, |routes, weight| routes.add(route(), reason, weight));
     }
 
     /// Counts a load that is not stored for the reason with this index.
-    pub fn count_reason(&self, reason: usize) {
-        self.cells.mine()[EVENTS + 2 * reason + 1].fetch_add(1, Relaxed);
+    pub fn count_reason<'a>(&self, reason: usize, route: impl FnOnce() -> &'a str) {
+        let number = self.cells.mine()[EVENTS + 2 * reason + 1].fetch_add(1, Relaxed);
+        self.uncached.offer(number, |routes, weight| routes.add(route(), reason, weight));
+    }
+
+    /// A second has passed.
+    pub(super) fn tick(&self) {
+        self.hits.tick();
+        self.misses.tick();
+        self.uncached.tick();
+    }
+
+    pub(crate) fn hot_keys(&self) -> Vec<(Key, u64)> {
+        self.hits.keys()
+    }
+
+    pub(crate) fn missed_keys(&self) -> Vec<(Key, u64)> {
+        self.misses.keys()
+    }
+
+    /// Each route with the index of a reason and its count, once for each window that has it.
+    pub(crate) fn uncached_routes(&self) -> Vec<(String, usize, u64)> {
+        let mut rows = Vec::new();
+        self.uncached.read(|routes| {
+            rows.extend(routes.iter().map(|(route, reason, count)| (route.into(), reason, count)));
+        });
+        rows
     }
 
     pub(crate) fn is_used(&self) -> bool {

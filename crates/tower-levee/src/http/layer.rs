@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
 use http::request::Parts;
+use http::{Request, StatusCode};
 use tower_layer::Layer;
-use tower_levee_core::Cache;
+use tower_levee_core::{Cache, EntryInfo};
 
 use super::config::{Config, key_fn};
 use super::options::common_options;
 use super::pipeline::Pipeline;
-use super::{HttpCache, PostCacheLayer};
+use super::{HttpCache, PostCacheLayer, Reason};
 use crate::IntoKey;
 
 /// Caches HTTP responses. It goes on `Router::layer`, on one route, around a whole router, or
@@ -141,6 +141,17 @@ impl HttpCacheLayer {
         is_read: impl Fn(&Parts, &[u8]) -> bool + Send + Sync + 'static,
     ) -> PostCacheLayer {
         PostCacheLayer::new(self, max_body, Arc::new(is_read))
+    }
+
+    /// Describes the entries under the key that this layer gives a GET, in memory and in Redis, with
+    /// the variants that are in memory. It loads and stores nothing. Give the request as it would reach
+    /// the layer, or ask [`Cache::inspect`] for all the entries of a URL.
+    ///
+    /// # Errors
+    ///
+    /// The request would go past the cache, for this reason.
+    pub async fn inspect(&self, request: Request<()>) -> Result<Vec<EntryInfo>, Reason> {
+        self.pipeline.inspect(request.into_parts().0).await
     }
 
     #[inline]

@@ -37,6 +37,7 @@ mod entry;
 pub(crate) mod future;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
+mod inspect;
 mod layer;
 mod load;
 pub(crate) mod options;

@@ -7,19 +7,21 @@ use std::sync::Arc;
 
 use axum::extract::MatchedPath;
 use http::header::ACCEPT;
+use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
 use tower::ServiceExt;
 use tower_levee_core::front_end::{
     Answer, FetchMode, FrontEnd, Key, KeyBuf, Load, Receipt, RefreshClaim, Tag,
 };
-use tower_levee_core::{Cache, CachePolicy};
+use tower_levee_core::{Cache, CachePolicy, EntryInfo};
 
 use super::body::{CacheBody, FullBody};
 use super::config::Config;
 use super::entry::StoredResponse;
 use super::entry::walk::VariantWalk;
 use super::future::{FutureOf, InnerService, Output, ResponseFuture, forward};
+use super::inspect::{Http, route_name};
 use super::load::HttpLoad;
 use super::request::extensions::{self, UnknownTypes};
 use super::request::outer::OuterLoad;
@@ -61,6 +63,7 @@ struct Lookup<'a> {
 impl Pipeline {
     pub fn new(cache: &Cache, name: &str, config: Config) -> Self {
         let front = FrontEnd::new(cache, name, Reason::NAMES, Arc::new(StoredResponse::from_redis));
+        front.context().meter().set_vocabulary(&Http);
         Self { front, config: Arc::new(config), unknown_extensions: Arc::default() }
     }
 
@@ -149,7 +152,8 @@ impl Pipeline {
         if nested.is_some()
             && let Some(outer) = OuterLoad::around(&request)
         {
-            if outer.is_for(this.front.context(), &self.config, &key, flags) {
+            let is_on = !this.front.context().meter().is_off();
+            if is_on && outer.is_for(this.front.context(), &self.config, &key, flags) {
                 return this.let_through(outer.clone(), inner.clone(), request, grpc_policy);
             }
             outer.scope().keep_apart();
@@ -260,6 +264,7 @@ impl Pipeline {
             lossy_uri: lookup.flags.loses_parameters.then(|| uri.clone()),
             flags: lookup.flags,
             method: request.method().clone(),
+            matched_path: request.extensions().get().cloned(),
             headers: std::mem::take(request.headers_mut()),
             grpc_policy: lookup.grpc_policy.cloned(),
         };
@@ -314,7 +319,9 @@ impl Pipeline {
     ) -> FutureOf<S, B> {
         let path = || request.uri().path();
         tracing::debug!(path = path(), reason = reason.name(), "the request goes past the cache");
-        self.front.context().meter().count_bypass(reason as usize);
+        let sent_path = || key::original_uri(&request).path();
+        let route = || route_name(&self.config, request.extensions().get(), sent_path());
+        self.front.context().meter().count_bypass(reason as usize, route);
         if let Some(outer) = OuterLoad::around(&request) {
             outer.scope().keep_apart();
         }
@@ -351,6 +358,23 @@ impl Pipeline {
             Ok(response)
         };
         self.front.run_to_end(write).await
+    }
+
+    /// The entries that could answer a GET or a HEAD, or why it would go past the cache.
+    pub async fn inspect(&self, request: Parts) -> Result<Vec<EntryInfo>, Reason> {
+        if !matches!(request.method, Method::GET | Method::HEAD) {
+            return Err(Reason::Method);
+        }
+        let (config, mut key) = (&*self.config, KeyBuf::new());
+        let names_caller = key::write_partition(&mut key, &request, config)?;
+        let request = Request::from_parts(request, ());
+        let flags = key::write_request(&mut key, &request, names_caller, None, config)?;
+        if !extensions::allow_caching(request.extensions(), flags, config, &self.unknown_extensions)
+        {
+            return Err(Reason::Extension);
+        }
+        let key = Key::new(key.as_bytes(), Tag::path(key::original_uri(&request).path()));
+        Ok(self.front.inspect(key, Some(b'V')).await)
     }
 
     /// This pipeline as it applies to a request that an outer layer is loading.

@@ -94,7 +94,12 @@ impl Server {
         let now = self.now();
         let register = self.data.register.get(&(), now).into_iter().flatten();
         let members = register.filter(|(_, end)| **end > now).map(|(&id, end)| (id, *end - now));
-        Roster { position, members: members.collect(), time: Time(now.as_nanos() as i64) }
+        Roster {
+            position,
+            members: members.collect(),
+            time: Time(now.as_nanos() as i64),
+            switches: Default::default(),
+        }
     }
 
     fn open_register(&mut self, unknown_for: Duration) {

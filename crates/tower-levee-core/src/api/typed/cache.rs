@@ -21,6 +21,7 @@ use super::reason::{Reason, meter};
 use crate::api::{Cache, CachePolicy, InvalidateError};
 use crate::front_end::{AnyValue, FrontEnd, LayerLimit, RouteName};
 use crate::model::PurgeKind;
+use crate::operations::EntryInfo;
 use crate::pipeline;
 
 type Validate<T> = Arc<dyn Fn(&T) -> bool + Send + Sync>;
@@ -120,7 +121,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
                 Err(_) => Reason::Decoding,
             };
             tracing::debug!(reason = reason.name(), "a value from Redis is a miss");
-            meter.count_reason(reason as usize);
+            meter.count_reason(reason as usize, Default::default);
             None
         };
         Self {
@@ -254,6 +255,12 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         self.front_end.cache().invalidate_key_in(&self.name, key).await
     }
 
+    /// Describes what memory and Redis have under `key`, without loading or storing anything. There
+    /// are two entries if the tiers differ.
+    pub async fn inspect(&self, key: impl AsRef<str>) -> Vec<EntryInfo> {
+        self.front_end.inspect(self.name_of(key.as_ref()).to_key::<T>(), None).await
+    }
+
     /// Like [`get_or_load_with`](Self::get_or_load_with), for a service: the future borrows nothing,
     /// and `work`, which gives the policy and the load, is called only if they are needed.
     #[doc(hidden)]
@@ -272,7 +279,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
     /// Counts a request that has no key.
     #[doc(hidden)]
     pub fn count_declined(&self) {
-        self.front_end.context().meter().count_bypass(Reason::Declined as usize);
+        self.front_end.context().meter().count_bypass(Reason::Declined as usize, Default::default);
     }
 
     pub(super) fn front_end(&self) -> &FrontEnd {

@@ -54,6 +54,7 @@ impl<T: Send + Sync + 'static> Encoder<T> {
         match flaw.filter(|_| reason.is_none()) {
             Some(Flaw::Stale) => Reason::StalePart.count::<T>(&self.context),
             Some(Flaw::Tags) => Reason::Tags.count::<T>(&self.context),
+            None if self.context.meter().is_off() => Reason::Off.count::<T>(&self.context),
             None => {}
         }
         (value.marked(flaw == Some(Flaw::Stale)), verdict)
@@ -143,6 +144,7 @@ impl<T: Send + Sync + 'static> Encoder<T> {
             return Err(Reason::NoLifetime);
         }
         let tags = tags_of(policy).ok_or(Reason::Tags)?;
+        self.context.note_tag_names(policy.tags.iter().map(String::as_str));
         Ok(Box::new(Fill {
             value,
             size: 0,

@@ -28,18 +28,29 @@ pub(in crate::api) struct ValueName<'a> {
 }
 
 impl ValueName<'_> {
+    pub(super) const MARK: u8 = b'v';
+
     #[inline]
     pub(super) fn write<T>(self, buf: &mut KeyBuf) {
-        buf.mark(b'v');
+        self.write_for(std::any::type_name::<T>(), buf);
+    }
+
+    #[inline(always)]
+    fn write_for(self, value_type: &str, buf: &mut KeyBuf) {
+        buf.mark(Self::MARK);
         buf.field(self.name.as_bytes());
         buf.field(&self.version.to_le_bytes());
-        buf.field(std::any::type_name::<T>().as_bytes());
+        buf.field(value_type.as_bytes());
         buf.field(self.key.as_bytes());
     }
 
     pub(super) fn to_key<T>(self) -> Key {
+        self.to_key_of(std::any::type_name::<T>())
+    }
+
+    pub(super) fn to_key_of(self, value_type: &str) -> Key {
         let mut buf = KeyBuf::new();
-        self.write::<T>(&mut buf);
+        self.write_for(value_type, &mut buf);
         Key::new(buf.as_bytes(), Tag::key(self.name, self.key))
     }
 }
@@ -108,7 +119,10 @@ where
             Answer::Own(reply) => reply,
             // Another type of the same name has the key.
             Answer::Mismatch(_, load) => {
-                front_end.context().meter().count_bypass(Reason::Decoding as usize);
+                front_end
+                    .context()
+                    .meter()
+                    .count_bypass(Reason::Decoding as usize, Default::default);
                 run_uncached(load).await
             }
             Answer::Refused(refusal) => Err(LoadError::of(refusal)),

@@ -12,6 +12,7 @@ mod many;
 mod reason;
 #[cfg(feature = "axum")]
 mod response;
+mod vocabulary;
 
 pub use self::cache::TypedCache;
 pub use self::cached::Cached;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::vocabulary::Values;
 use crate::api::Cache;
 use crate::front_end::LayerContext;
 use crate::telemetry::{Meter, contain_panic};
@@ -27,9 +28,18 @@ pub(super) enum Reason {
     Invalid,
     ReadBack,
     StalePart,
+    Off,
 }
 
 impl Reason {
+    pub const ALL: [Self; Self::NAMES.len()] = {
+        use Reason::*;
+        [
+            Declined, NoStore, NoLifetime, TooLarge, Tags, Encoding, Decoding, Invalid, ReadBack,
+            StalePart, Off,
+        ]
+    };
+
     /// In the order of the variants.
     pub const NAMES: &[&str] = &[
         "declined",
@@ -42,6 +52,7 @@ impl Reason {
         "invalid",
         "read-back",
         "stale-part",
+        "off",
     ];
 
     pub fn name(self) -> &'static str {
@@ -55,7 +66,7 @@ impl Reason {
             value_type = type_name::<T>(),
             "a value is not stored"
         );
-        context.meter().count_reason(self as usize);
+        context.meter().count_reason(self as usize, Default::default);
     }
 
     /// Logs a mistake in the program, which every load would repeat, once.
@@ -75,5 +86,7 @@ impl Reason {
 
 /// The counters of the typed values called `name`.
 pub(in crate::api) fn meter(cache: &Cache, name: &str) -> Arc<Meter> {
-    cache.parts().config.telemetry.meter(name, Reason::NAMES)
+    let meter = cache.parts().config.telemetry.meter(name, Reason::NAMES);
+    meter.set_vocabulary(&Values);
+    meter
 }

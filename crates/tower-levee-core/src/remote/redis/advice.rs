@@ -49,7 +49,7 @@ impl Adviser {
     fn remedy_for_mistake(&self, fault: &Fault) -> Option<String> {
         let mentions = |texts: &[&str]| texts.iter().any(|text| fault.mentions(text));
         let is = |other: Fault| fault.mentions(&other.to_string());
-        let is_denied = mentions(&["NOPERM", "ACL", "The user executing the script"]);
+        let is_denied = fault.is_denied();
         let namespace = &self.namespace;
         Some(if fault.rejects_credentials() {
             "Redis rejects the credentials: check the user name and password, and give tokens that rotate with `redis_credentials`".to_owned()

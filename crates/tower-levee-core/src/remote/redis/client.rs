@@ -181,12 +181,17 @@ impl Client {
     }
 
     /// What the server that has `key` says of itself, which is nothing if it denies `INFO`.
-    pub async fn identify(&self, key: &[u8]) -> Result<Server, Fault> {
+    pub async fn info(&self, key: &[u8]) -> Result<String, Fault> {
         let info = match self.send(Work::Fleet, "INFO", key, &[]).await {
             Err(fault) if fault.was_answered() && !fault.shows_server_down() => Bytes::new(),
             reply => reply?.into_bytes().unwrap_or_default(),
         };
-        let info = String::from_utf8_lossy(&info);
+        Ok(String::from_utf8_lossy(&info).into_owned())
+    }
+
+    /// Which server has `key`, as far as it tells.
+    pub async fn identify(&self, key: &[u8]) -> Result<Server, Fault> {
+        let info = self.info(key).await?;
         self.monitor.adviser().advise_on_info(&info);
         let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name));
         let id = |name: &str| u64::from_str_radix(field(name)?.get(..16)?, 16).ok();
@@ -197,6 +202,10 @@ impl Client {
 
     pub fn is_cluster(&self) -> bool {
         self.fred.is_clustered()
+    }
+
+    pub fn has_sentinel(&self) -> bool {
+        self.fred.uses_sentinels()
     }
 
     /// For each primary, the first of `names` that it has, starting with the primary that has `first`.

@@ -10,6 +10,7 @@ use futures_util::future::{BoxFuture, join_all, try_join_all};
 
 use super::bulk::Bulk;
 use super::client::Client;
+use super::control::{Controls, switches};
 use super::monitor::Work;
 use super::names::Names;
 use super::reader::Reader;
@@ -33,15 +34,13 @@ const MOST_STUBS: usize = 4;
 /// A seal must outlive every entry. One is fresh for a year at most, and then stale for another.
 const LONGEST_RETENTION: Duration = Duration::from_secs(2 * 366 * 24 * 3600);
 
-/// Among this many names there is one for every slot.
-const SEAL_NAMES: u32 = 120_000;
-
 pub(super) struct Commands {
     client: Arc<Client>,
     bulk: Arc<Bulk>,
     names: Arc<Names>,
     reader: Reader,
     storer: Storer,
+    controls: Controls,
     sweeper: Arc<Sweeper>,
     member: MemberId,
     /// On a cluster, the id of the node that has this connection's subscription.
@@ -61,11 +60,23 @@ impl Commands {
         sweeper: Arc<Sweeper>,
         member: MemberId,
     ) -> Self {
-        let seals =
-            client.one_per_primary(&names.counter(), (0..SEAL_NAMES).map(|it| names.seal(it)));
+        let seals = client.one_per_primary(&names.counter(), names.seals());
         let (node, was_counted) = Default::default();
         let storer = Storer::new(client.clone(), bulk.clone(), names.clone(), sweeper.clone());
-        Self { client, bulk, names, reader, storer, sweeper, member, node, was_counted, seals }
+        let controls = Controls { client: client.clone(), names: names.clone() };
+        Self {
+            client,
+            bulk,
+            names,
+            reader,
+            storer,
+            controls,
+            sweeper,
+            member,
+            node,
+            was_counted,
+            seals,
+        }
     }
 
     /// Puts the value in place of the stub that a read has found. A stub whose
@@ -142,7 +153,8 @@ impl Commands {
             millis(unknown_for),
         ];
         args.extend(own);
-        self.client.eval(script, self.names.bus_keys(), &args).await?.into_list()
+        let keys = [&self.names.bus_keys()[..], &[self.names.switches()]].concat();
+        self.client.eval(script, &keys, &args).await?.into_list()
     }
 
     async fn server(&self, seal_key: &Bytes) -> Result<Server, Fault> {
@@ -175,7 +187,12 @@ fn roster(reply: &[Reply]) -> Result<Roster, Fault> {
     // They come in the order of their ends, so a member that is listed twice keeps the later.
     let members: BTreeMap<_, _> = listed.chunks(2).filter_map(member).collect();
     let position = wire::parse_position(counter).ok_or_else(Fault::unexpected)?;
-    Ok(Roster { position, members, time: Time(micros.saturating_mul(1000)) })
+    Ok(Roster {
+        position,
+        members,
+        time: Time(micros.saturating_mul(1000)),
+        switches: Default::default(),
+    })
 }
 
 impl Remote for Commands {
@@ -312,7 +329,8 @@ impl Remote for Commands {
             if self.client.is_cluster() && length.is_some() && was_counted && !is_counted {
                 return Err(Fault::unreachable("the bus has moved to another node"));
             }
-            roster(&reply)
+            let Some(Reply::Array(listed)) = reply.get(3) else { return Err(Fault::unexpected()) };
+            Ok(Roster { switches: switches(listed), ..roster(&reply)? })
         })
     }
 
@@ -353,6 +371,10 @@ impl Remote for Commands {
 
     fn trouble(&self) -> Option<Fault> {
         self.client.monitor().trouble()
+    }
+
+    fn control(&self) -> Option<&dyn Control> {
+        Some(&self.controls)
     }
 
     fn swept(&self) -> BoxFuture<'_, ()> {

@@ -22,7 +22,7 @@ use super::names::Names;
 use super::reader::Reader;
 use super::sweep::Sweeper;
 use super::window::Limits;
-use super::{probe, sentinel, wire};
+use super::{letters, probe, sentinel, wire};
 use crate::config::Config;
 use crate::remote::{Connection, Connector, Fault, MemberId, Message, Step};
 
@@ -103,7 +103,10 @@ impl RedisConnector {
         for channel in
             [names.bus_channel(), names.wake_channel(), names.members_channel(), &own_channel]
         {
-            subscriber.subscribe(channel).await?;
+            // While the register is rebuilt, purges wait for whoever listens to the members' channel.
+            if !(config.is_observer && channel == names.members_channel()) {
+                subscriber.subscribe(channel).await?;
+            }
         }
 
         let is_sharded = restrictions.keys_by_slot || endpoint.refuses_mixed_slots();
@@ -215,7 +218,9 @@ async fn next_message((mut receiver, names): Subscription) -> Option<(Message, S
                         )
                     }
                     channel if channel == names.wake_channel() => wire::parse_load_ended(&text),
-                    channel => wire::parse_direct(&text, channel == names.members_channel()),
+                    channel => letters::parse(&text)
+                        .map(Message::Letter)
+                        .or_else(|| wire::parse_direct(&text, channel == names.members_channel())),
                 }
             }
             Err(RecvError::Lagged(_)) => Some(Message::Garbled),

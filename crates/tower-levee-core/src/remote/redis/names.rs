@@ -71,9 +71,14 @@ impl Names {
         &self.bus_keys
     }
 
-    /// One of the names that a seal can have. Each is in another slot.
-    pub fn seal(&self, number: u32) -> Bytes {
-        format!("{}bus-seal{{{number}}}", self.prefix).into()
+    /// The off switches, in the slot of the bus.
+    pub fn switches(&self) -> Bytes {
+        format!("{0}bus-switches{{{0}bus}}", self.prefix).into()
+    }
+
+    /// The names that a seal can have. Among them is one for every slot.
+    pub fn seals(&self) -> impl Iterator<Item = Bytes> {
+        (0..120_000).map(|number| format!("{}bus-seal{{{number}}}", self.prefix).into())
     }
 
     pub fn bus_channel(&self) -> &str {

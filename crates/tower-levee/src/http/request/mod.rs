@@ -5,6 +5,7 @@ pub(super) mod extensions;
 pub(super) mod inputs;
 pub(super) mod key;
 pub(super) mod key_fields;
+pub(super) mod key_parts;
 pub(super) mod outer;
 pub(super) mod removal;
 pub(super) mod write;
@@ -12,14 +13,17 @@ pub(super) mod write;
 use std::any::Any;
 use std::sync::Arc;
 
+use axum::extract::MatchedPath;
 use http::header::HOST;
 use http::{HeaderMap, Method, Uri};
 use tower_levee_core::CachePolicy;
 use tower_levee_core::front_end::{Key, LayerContext};
 use url::Url;
 
+use self::key_parts::KeyParts;
 use super::config::Config;
 use super::entry::StoredResponse;
+use super::inspect::route_name;
 
 /// What is learnt about a request while its key is written.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,6 +65,7 @@ pub(crate) struct MissContext {
     pub key: Key,
     pub flags: RequestFlags,
     pub method: Method,
+    pub matched_path: Option<MatchedPath>,
     /// The headers as the client sent them.
     pub headers: HeaderMap,
     /// See [`RequestView::lossy_uri`].
@@ -75,6 +80,12 @@ pub(crate) fn url_of(uri: &Uri, headers: &HeaderMap) -> Option<Url> {
 }
 
 impl MissContext {
+    /// The name under which its reasons are counted.
+    pub fn route_name(&self) -> &str {
+        let path = KeyParts::of(self.key.as_bytes()).and_then(|key| str::from_utf8(key.path).ok());
+        route_name(&self.config, self.matched_path.as_ref(), path.unwrap_or_default())
+    }
+
     /// Whether an entry's value is a response that suits the request.
     pub fn accepts(&self, value: &(dyn Any + Send + Sync)) -> bool {
         value.downcast_ref::<StoredResponse>().is_some_and(|stored| stored.suits(&self.into()))

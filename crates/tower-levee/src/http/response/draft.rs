@@ -254,7 +254,9 @@ fn tags_of(response: &Parts, load: &LoadSummary<'_>) -> Option<Vec<Tag>> {
     if load.normal_path != load.miss.key.subject() {
         known.push(load.normal_path);
     }
-    Tag::collect(names.map(String::as_str), &known)
+    let tags = Tag::collect(names.clone().map(String::as_str), &known)?;
+    load.miss.layer.note_tag_names(names.map(String::as_str));
+    Some(tags)
 }
 
 /// The headers that a fresh memory hit sends.

@@ -52,6 +52,10 @@ pub(crate) fn complete<R: Body>(
         draft.finish(&body, room)
     });
     let (status, verdict) = match entry {
+        // The engine drops the entry, once the load around this one has inherited from it.
+        Ok(entry) if miss.layer.meter().is_off() => {
+            (count_not_stored(miss, Reason::Off), Verdict::Store(entry))
+        }
         Ok(entry) => (if_stored, Verdict::Store(entry)),
         Err(why) => (count_not_stored(miss, why.reason), why.verdict),
     };
@@ -141,6 +145,6 @@ pub(crate) fn mark_flaw<B>(miss: &MissContext, response: &mut Response<B>, scope
 
 fn count_not_stored(miss: &MissContext, reason: Reason) -> CacheStatus {
     tracing::debug!(reason = reason.name(), "the response is not stored");
-    miss.layer.meter().count_reason(reason as usize);
+    miss.layer.meter().count_reason(reason as usize, || miss.route_name());
     CacheStatus::NotStored(reason)
 }

@@ -15,6 +15,8 @@ macro_rules! reasons {
         impl Reason {
             pub(crate) const NAMES: &[&str] = &[$($name),*];
 
+            pub(crate) const ALL: &[Self] = &[$(Self::$reason),*];
+
             /// Its name in `Cache-Status`, statistics and metrics, such as `set-cookie`.
             pub fn name(self) -> &'static str {
                 Self::NAMES[self as usize]
@@ -80,4 +82,6 @@ reasons! {
     Extension = "extension", "bypass";
     /// The response was made from a cached value or response that was stale, or has expired since.
     StalePart = "stale-part", "miss";
+    /// An operator has turned the cache or the layer off.
+    Off = "off", "bypass";
 }

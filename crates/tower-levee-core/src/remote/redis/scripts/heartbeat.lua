@@ -1,6 +1,6 @@
 -- Sends an echo to the member that asks, and renews its membership.
 -- Its own ARGV: the heartbeat's number, and the membership in ms if there is to be one.
--- Returns the counter, the time, the members, and how many subscribers here got the echo.
+-- Returns the counter, the time, the members, the switches, and how many subscribers here got the echo.
 local echoed = redis.call('PUBLISH', channel_of(own_name), 'echo ' .. position .. ' ' .. ARGV[6])
 
 if ARGV[7] then
@@ -23,4 +23,5 @@ if ARGV[7] then
     keep(KEYS[3], COUNTER_TTL / 2)
   end
 end
-return { position, micros, list_members(register, now), echoed }
+local switches = read_any_type('ZRANGE', KEYS[4], 0, -1, 'WITHSCORES') or {}
+return { position, micros, list_members(register, now), switches, echoed }

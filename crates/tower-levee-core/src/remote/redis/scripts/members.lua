@@ -1,6 +1,6 @@
 -- What the heartbeat and the roll call share.
--- KEYS: counter, register, log. ARGV: new epoch, own name, the start of each member's channel, the
--- channel of all members, how long unknown members last in ms; then each script's own.
+-- KEYS: counter, register, log, switches. ARGV: new epoch, own name, the start of each member's channel,
+-- the channel of all members, how long unknown members last in ms; then each script's own.
 local register, own_name, all_channel = KEYS[2], ARGV[2], ARGV[4]
 local refusal = allow_writes(register)
 if refusal and string.find(refusal, 'READONLY') then

@@ -52,6 +52,8 @@ scripts! {
     HEARTBEAT: Fleet = "counter.lua" "register.lua" "members.lua" "heartbeat.lua";
     ROLL_CALL: Fleet = "counter.lua" "register.lua" "members.lua" "roll_call.lua";
     SEAL: Fleet = "seal.lua";
+    SWITCH: Fleet = "switch.lua";
+    TRIAL: Chore = "trial.lua";
     PURGE: Purge = "counter.lua" "register.lua" "purge.lua";
     READ: Read = "read.lua";
     ACQUIRE: Store = "acquire.lua";
