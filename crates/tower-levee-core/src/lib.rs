@@ -27,8 +27,8 @@ pub use self::api::*;
 pub use self::load::in_current_load;
 pub use self::model::{MAX_TAG_LEN, MAX_TAGS};
 pub use self::operations::{
-    EntryInfo, FleetError, KeyCount, KeyInfo, MemberInfo, RequestCounts, Survey, SwitchedOff, Top,
-    Uncached,
+    AdviceInfo, EntryInfo, FleetError, KeyCount, KeyInfo, MemberInfo, RequestCounts, Survey,
+    SwitchedOff, Top, Uncached,
 };
 #[cfg(feature = "tls")]
 pub use self::remote::redis::RedisTls;

@@ -77,11 +77,11 @@ pub use tower_levee_core::RedisTls;
 #[cfg(feature = "settings")]
 pub use tower_levee_core::Settings;
 pub use tower_levee_core::{
-    Advice, BoxError, BuildError, Cache, CacheBuilder, CachePolicy, Cached, Check, Clock, Codec,
-    Connection, EntryInfo, Fleet, FleetError, Health, Input, InputKind, InvalidateError, KeyCount,
-    KeyInfo, LayerStats, LoadError, MAX_BATCH, MAX_TAG_LEN, MAX_TAGS, Member, MemberInfo,
-    MessagePack, RequestCounts, SetError, Severity, Stats, Survey, SwitchedOff, Top, TypedCache,
-    Uncached, fred, in_current_load,
+    Advice, AdviceInfo, BoxError, BuildError, Cache, CacheBuilder, CachePolicy, Cached, Check,
+    Clock, Codec, Connection, EntryInfo, Fleet, FleetError, Health, Input, InputKind,
+    InvalidateError, KeyCount, KeyInfo, LayerStats, LoadError, MAX_BATCH, MAX_TAG_LEN, MAX_TAGS,
+    Member, MemberInfo, MessagePack, RequestCounts, SetError, Severity, Stats, Survey, SwitchedOff,
+    Top, TypedCache, Uncached, fred, in_current_load,
 };
 
 #[cfg(feature = "grpc")]

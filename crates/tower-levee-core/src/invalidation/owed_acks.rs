@@ -79,3 +79,15 @@ pub(super) fn pause(members: usize) -> Option<Duration> {
     (members > SMALL_FLEET)
         .then(|| PAUSE_PER_MEMBER.saturating_mul(members as u32).min(LONGEST_PAUSE))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_observer_is_not_left_to_the_acknowledgement_for_all() {
+        let owed = OwedAcks::default();
+        [1, OBSERVER_BITS | 2, 3].into_iter().for_each(|asker| owed.add(asker));
+        assert_eq!([owed.next().await, owed.next().await], [Some(OBSERVER_BITS | 2), None]);
+    }
+}

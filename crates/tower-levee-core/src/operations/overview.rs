@@ -5,6 +5,7 @@ use super::reports::*;
 use crate::instance::{self, Parts};
 use crate::model::Key;
 use crate::remote::Position;
+use crate::telemetry::advice::Advice;
 use crate::telemetry::{LayerStats, Meter};
 
 /// The most characters of a name that a request has chosen.
@@ -97,9 +98,29 @@ pub(super) fn member_info(parts: &Parts, counter: Option<Position>) -> MemberInf
         memory_entries: stats.memory_entries,
         memory_bytes: stats.memory_bytes,
         layers: layers.collect(),
+        advice: parts
+            .config
+            .telemetry
+            .adviser
+            .advice()
+            .iter()
+            .take(MOST_NAMES)
+            .map(advice_info)
+            .collect(),
         unlisted_headers: headers
             .map(|(name, &count)| (shortened(name.clone(), LONGEST_INPUT), count))
             .collect(),
+    }
+}
+
+fn advice_info(advice: &Advice) -> AdviceInfo {
+    AdviceInfo {
+        layer: advice.layer().to_owned(),
+        routes: advice.routes().iter().cloned().collect(),
+        inputs: advice.inputs().iter().map(ToString::to_string).collect(),
+        call: advice.call().to_owned(),
+        replaces: advice.replaces().iter().map(ToString::to_string).collect(),
+        loads_saved: advice.loads_saved(),
     }
 }
 

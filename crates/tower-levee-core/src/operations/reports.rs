@@ -160,6 +160,27 @@ pub struct MemberInfo {
     pub layers: BTreeMap<String, RequestCounts>,
     /// See [`Stats::unlisted_headers`](crate::Stats::unlisted_headers).
     pub unlisted_headers: BTreeMap<String, u64>,
+    /// Its [`advice`](crate::Cache::advice).
+    pub advice: Vec<AdviceInfo>,
+}
+
+/// An [`Advice`](crate::Advice), as a member sends it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct AdviceInfo {
+    /// The layer's name.
+    pub layer: String,
+    /// Some of the routes that made the loads.
+    pub routes: BTreeSet<String>,
+    /// What the loads differed in, such as `header x-edge`.
+    pub inputs: Vec<String>,
+    /// The builder call that would have saved them.
+    pub call: String,
+    /// The builder methods whose present calls must make way for that one.
+    pub replaces: Vec<String>,
+    /// An estimate of how many loads.
+    pub loads_saved: u64,
 }
 
 /// A layer's requests, in short. [`LayerStats`](crate::LayerStats) has them in full.
