@@ -49,15 +49,6 @@ impl KeyBuf {
         self.append(field);
     }
 
-    /// Takes from the start of a key's `bytes` what [`field`](Self::field) has added.
-    pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-        let len = match *bytes.split_off_first()? {
-            u8::MAX => u64::from_le_bytes(bytes.split_off(..8)?.try_into().ok()?) as usize,
-            len => len.into(),
-        };
-        bytes.split_off(..len)
-    }
-
     /// The key so far.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {

@@ -1,7 +1,7 @@
 //! Whether a request may use the cache, and under which key.
 //!
 //! A key starts with its *partition*, which the layer's options add, and goes on with the request.
-//! `key_fields.rs` reads it back, and must know each mark.
+//! `key_parts.rs` reads it back, and must know each mark.
 
 use axum::extract::{NestedPath, OriginalUri};
 use http::header::{

@@ -1,8 +1,6 @@
-//! Reading back what `key.rs` has written.
+//! A key as the inputs that advice can be about.
 
-use tower_levee_core::front_end::KeyBuf;
-
-use super::key::STRICT;
+use super::key_parts::KeyParts;
 
 /// A part of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,22 +23,20 @@ pub(crate) enum KeyField<'a> {
 /// The parts of the key of a URL, in their order.
 pub(crate) fn key_fields(key: &[u8], partition_len: usize) -> Vec<KeyField<'_>> {
     use KeyField::*;
-    let (partition, rest) = key.split_at(partition_len);
-    let mut rest = rest.strip_prefix(&[STRICT]).unwrap_or(rest);
-    let mut fields = vec![Partition(partition)];
-    while let Some(&mark) = rest.split_off_first() {
-        let mut field = || KeyBuf::take_field(&mut rest).unwrap_or_default();
-        match mark {
-            b'0'..=b'3' => fields.extend([Other(mark, &[]), Host(field()), Path(field())]),
-            b'Q' => fields.extend(field().split(|&byte| byte == b'&').map(Parameter)),
-            b'q' => fields.push(Parameter(field())),
-            b'a' => fields.push(Header(b"accept", field())),
-            b'l' => fields.push(Header(b"accept-language", field())),
-            b'h' => fields.push(Header(field(), field())),
-            b'k' => fields.push(Cookie(field())),
-            b'b' => fields.push(Body(field())),
-            b'S' | b'H' | b'R' | b'f' | b'g' => fields.push(Other(mark, field())),
-            _ => fields.push(Other(mark, &[])),
+    let mut fields = vec![Partition(&key[..partition_len])];
+    let Some(key) = KeyParts::of(key) else { return fields };
+    fields.extend([Other(key.rules(), &[]), Host(key.host), Path(key.path)]);
+    for piece in key.pieces {
+        let [field, second] = piece.fields.map(Option::unwrap_or_default);
+        match piece.mark {
+            b'Q' => fields.extend(field.split(|&byte| byte == b'&').map(Parameter)),
+            b'q' => fields.push(Parameter(field)),
+            b'a' => fields.push(Header(b"accept", field)),
+            b'l' => fields.push(Header(b"accept-language", field)),
+            b'h' => fields.push(Header(field, second)),
+            b'k' => fields.push(Cookie(field)),
+            b'b' => fields.push(Body(field)),
+            mark => fields.push(Other(mark, field)),
         }
     }
     fields

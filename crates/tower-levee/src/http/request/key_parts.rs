@@ -1,4 +1,4 @@
-//! Taking apart the keys that `key.rs` writes, so that an operator can be told what is in them.
+//! Taking apart the keys that `key.rs` writes, and naming what is in them.
 
 use std::borrow::Cow;
 
@@ -37,6 +37,11 @@ impl<'a> KeyParts<'a> {
             pieces.push(Piece::take(&mut reader)?);
         }
         Some(Self { lead, host, path, pieces })
+    }
+
+    /// The mark that tells layers with different rules apart.
+    pub fn rules(&self) -> u8 {
+        self.lead.last().copied().unwrap_or_default()
     }
 
     pub fn write(&self) -> KeyBuf {
