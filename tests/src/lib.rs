@@ -23,6 +23,7 @@ mod manual {
         invalidation = "docs/invalidation.md",
         keys = "docs/keys.md",
         nesting = "docs/nesting.md",
+        operating = "docs/operating.md",
         origin = "docs/origin.md",
         redis = "docs/redis.md",
         settings = "docs/settings.md",

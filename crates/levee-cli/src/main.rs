@@ -34,11 +34,12 @@ async fn main() -> ExitCode {
     };
     let report = commands::run(&cache, command).await.unwrap_or_else(|error| report_of(&error));
     report.print(json);
-    if cache.health().is_healthy() {
-        // Whatever is still queued has been reported as not confirmed.
-        let _ = cache.shutdown(SWEEP_TIME).await;
+    if report.is_failure {
+        return ExitCode::FAILURE;
     }
-    if report.is_failure { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    // Its only error is a purge that is still queued, and all have been confirmed.
+    let _ = cache.shutdown(SWEEP_TIME).await;
+    ExitCode::SUCCESS
 }
 
 fn observe(connection: &Connection) -> anyhow::Result<Cache> {

@@ -143,11 +143,11 @@ async fn purge(
 /// The library would go on with a purge that is queued, but this process is about to end.
 fn explain(cache: &Cache, error: &InvalidateError) -> String {
     let health = cache.health();
-    if error.is_unacknowledged() {
-        return error.to_string();
+    match health.cause.zip(health.remedy) {
+        _ if error.is_unacknowledged() => error.to_string(),
+        Some((cause, remedy)) => format!("{cause}; {remedy}"),
+        None => "Redis is away or refuses the purge; run `levee doctor`".into(),
     }
-    let reasons = [Some("Redis is away or refuses it".into()), health.cause, health.remedy];
-    Vec::from_iter(reasons.into_iter().flatten()).join("; ")
 }
 
 /// It is drawn on standard error, and only if that is a terminal.

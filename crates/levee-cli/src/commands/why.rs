@@ -96,10 +96,8 @@ impl Findings {
             report.section();
             let headers =
                 self.unlisted_headers.iter().map(|(name, count)| format!("{name} ({count})"));
-            report.line(format!(
-                "Loads had headers that are in the key unasked: {}",
-                listed(headers)
-            ));
+            report
+                .line(format!("Unknown request headers are part of the key: {}", listed(headers)));
             report.line("  If no response depends on one, call `ignore_header`.");
         }
         for AdviceInfo { layer, routes, inputs, call, replaces, loads_saved, .. } in &self.advice {

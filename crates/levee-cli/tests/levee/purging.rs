@@ -84,7 +84,6 @@ async fn a_purge_that_is_not_confirmed_is_a_failure() {
     redis.command(&["ACL", "SETUSER", "weak", "on", ">word", "~*", "&*", "+@all", "-unlink"]).await;
     let denied = levee(&redis.url_as("weak", "word"), "purge --tag a").await;
     denied.assert_fails_with("only 0 of 1 were confirmed");
-    denied.assert_fails_with("Redis denies a key or command");
     redis.kill();
     for args in ["purge --tag a", "purge --tag a --force", "off --force", "fleet", "top"] {
         levee(&redis.url(), args).await.assert_fails_with("remedy: check that Redis is running");

@@ -34,8 +34,14 @@ async fn start_shop(redis: &Redis, servers: &mut JoinSet<std::io::Result<()>>) -
 }
 
 fn comparable(text: &str) -> Vec<String> {
-    let text = Regex::new(VARIABLE).unwrap().replace_all(text, "…");
-    text.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect()
+    // Here the shop is a module, and not a crate.
+    let text = text.replace("levee::shop::", "shop::");
+    let text = Regex::new(VARIABLE).unwrap().replace_all(&text, "…");
+    let words = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
+    let mut lines = Vec::from_iter(text.lines().map(words));
+    // Members that have started together can be listed in either order.
+    lines.chunk_by_mut(|a, b| a.starts_with('…') && b.starts_with('…')).for_each(<[_]>::sort);
+    lines
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

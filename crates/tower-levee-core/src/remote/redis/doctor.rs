@@ -108,20 +108,19 @@ fn topology(client: &Client, names: &Names, primaries: usize) -> Check {
     Check::passed("topology", servers + channels)
 }
 
-/// The median of a few, to the primary that is furthest away.
+/// To the primary that is furthest away. The best of a few leaves out what a busy machine adds.
 async fn round_trip(client: &Client, keys: &[Bytes]) -> Result<Check, Fault> {
     let (clock, mut slowest) = (&client.config().clock, Duration::ZERO);
     for key in keys {
-        let mut times = [Duration::ZERO; ROUND_TRIPS];
-        for time in &mut times {
+        let mut best = Duration::MAX;
+        for _ in 0..ROUND_TRIPS {
             let sent = clock.unmoved();
             client.call(Work::Chore, "MGET", std::slice::from_ref(key)).await?;
-            *time = clock.unmoved() - sent;
+            best = best.min(clock.unmoved() - sent);
         }
-        times.sort_unstable();
-        slowest = slowest.max(times[ROUND_TRIPS / 2]);
+        slowest = slowest.max(best);
     }
-    let finding = format!("{:.1} ms from here", slowest.as_secs_f64() * 1000.0);
+    let finding = format!("{:.2} ms from here", slowest.as_secs_f64() * 1000.0);
     let remedy = "if the instances are as far away, move Redis into their zone; each miss waits for several round trips";
     Ok(match slowest < SLOW_ROUND_TRIP {
         true => Check::passed("round-trip", finding),
