@@ -12,11 +12,11 @@ use clap::{ArgGroup, Parser, Subcommand, ValueEnum};
     after_help = "Exit status: 0 on success, 1 if the command failed or was not confirmed, 2 if it was malformed."
 )]
 pub struct Args {
-    #[command(flatten)]
-    pub connection: Connection,
     /// Print one line of JSON
     #[arg(long, global = true)]
     pub json: bool,
+    #[command(flatten)]
+    pub connection: Connection,
     #[command(subcommand)]
     pub command: Command,
 }

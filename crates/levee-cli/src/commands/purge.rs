@@ -36,6 +36,9 @@ struct Rejected {
 }
 
 pub async fn run(cache: &Cache, mut args: Purge) -> Result<Report> {
+    // Many tools take `-` for standard input. Here it would purge nothing, and succeed.
+    let has_dash = args.lists().iter().any(|(_, list)| list.iter().any(|item| item == "-"));
+    ensure!(!has_dash, "to read standard input, give --stdin tags, --stdin paths or --stdin keys");
     if let Some(kind) = args.stdin {
         let lines = tokio::task::spawn_blocking(read_lines).await?;
         args.list_mut(kind).extend(lines.context("cannot read standard input")?);

@@ -102,6 +102,7 @@ async fn a_misspelt_namespace_or_layer_is_noticed_each_time() {
     for args in ["off --layer price", "purge --layer price --key 1"] {
         levee(&redis.url(), args).await.assert_fails_with("they have prices");
     }
+    levee(&redis.url(), "purge --tag -").await.assert_fails_with("give --stdin tags");
     assert!(levee(&redis.url(), "purge --key 1").await.err.contains("give --layer"));
     levee(&redis.url(), "off --layer later --force").await.success();
     assert!(cache.switched_off().layers.contains("later"));
