@@ -18,6 +18,9 @@
 //! `settings` for configuration files. The repository's `docs` folder has a guide, and recipes for
 //! sessions, tenants, CDNs and more.
 //!
+//! To see what is cached, what is hot and what splits your keys, use [`Cache::inspect`], [`Cache::top`]
+//! and [`Cache::advice`]. [`Cache::turn_off`] turns the cache off for the whole fleet.
+//!
 //! # Testing a cached service
 //!
 //! Leave Redis out, and move a [`Clock`] in place of sleeping. [`Cache::settle`] waits for

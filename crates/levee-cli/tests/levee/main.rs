@@ -3,6 +3,7 @@
 mod database;
 mod doctor;
 mod purging;
+mod recipe;
 mod reports;
 mod secrets;
 mod transcript;
@@ -15,6 +16,7 @@ mod shop {
     pub mod parts;
 }
 
+use std::path::Path;
 use std::process::Stdio;
 
 use levee_testkit::{Origin, within};
@@ -58,6 +60,14 @@ fn command(program: &str) -> Command {
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     command
+}
+
+/// Runs its next argument in bash, with `levee` on the path.
+fn shell() -> Command {
+    let programs = Path::new(LEVEE).parent().unwrap().display();
+    let mut shell = command("bash");
+    shell.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap())).arg("-c");
+    shell
 }
 
 async fn run(command: &mut Command, input: &str) -> Ran {

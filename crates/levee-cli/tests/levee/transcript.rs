@@ -1,7 +1,5 @@
 //! Runs the manual's transcript in a shell, against two instances of the shop.
 
-use std::path::Path;
-
 use levee_testkit::Redis;
 use levee_tests::fleet::connected;
 use regex::Regex;
@@ -11,7 +9,7 @@ use tower_levee::Cache;
 
 use crate::database::Database;
 use crate::shop::{catalogue, layers, parts::Parts};
-use crate::{LEVEE, command, run};
+use crate::{run, shell};
 
 const MANUAL: &str = include_str!("../../../../docs/operating.md");
 
@@ -58,11 +56,9 @@ async fn the_manual_shows_what_happens() {
     for line in transcript.lines().filter_map(|line| line.strip_prefix("$ ")) {
         script += &format!("cat <<'END'\n$ {line}\nEND\n{line}\n");
     }
-    let programs = Path::new(LEVEE).parent().unwrap().display();
-    let mut shell = command("bash");
-    shell.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
+    let mut shell = shell();
     shell.envs([("A", a), ("B", b), ("API_KEY", "key".into()), ("LEVEE_REDIS_URL", redis.url())]);
-    let printed = run(shell.args(["-c", &script]), "").await.success();
+    let printed = run(shell.arg(script), "").await.success();
 
     assert!(transcript.contains("$ levee off"));
     assert_eq!(comparable(&printed), comparable(&transcript), "It printed:\n{printed}");
