@@ -2,7 +2,7 @@
 //!
 //! A [`Cache`] keeps entries in memory and shares them with other instances through Redis. Requests
 //! that miss the same key share one call to your service, on all instances together. Hot entries are
-//! refreshed before they expire, a purge reaches every instance, and the calls to your service stay
+//! refreshed before they expire, a purge reaches every instance, and the loads on your service stay
 //! within a limit even when Redis is down.
 //!
 //! Build one `Cache` for the process, and use it with any number of these:
