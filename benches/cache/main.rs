@@ -1,7 +1,10 @@
 //! Times each way through the cache, on one thread, against a Redis on loopback.
 
+mod composed;
 mod front_ends;
+mod keys;
 mod rig;
+mod streams;
 mod web;
 
 use std::time::Duration;
@@ -18,6 +21,9 @@ fn main() {
     let mut rig = rig::Rig::new(&mut criterion);
     front_ends::all(&mut rig);
     web::all(&mut rig);
+    keys::all(&mut rig);
+    streams::all(&mut rig);
+    composed::all(&mut rig);
     // A recorder cannot be taken away again, so this comes last.
     web::metrics(&mut rig);
     criterion.final_summary();

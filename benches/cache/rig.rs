@@ -64,6 +64,17 @@ impl<'a> Rig<'a> {
         self.time(name, cache, MEMORY_HITS, request);
     }
 
+    /// Times `work`, which checks its own result.
+    pub fn time_plain(&mut self, name: &str, mut work: impl AsyncFnMut()) {
+        self.time_runs(name, async |times| {
+            let began = Instant::now();
+            for _ in 0..times {
+                work().await;
+            }
+            began.elapsed()
+        });
+    }
+
     /// `runs` makes as many requests as it is told, and gives the time that they took.
     pub fn time_runs(&mut self, name: &str, mut runs: impl AsyncFnMut(u64) -> Duration) {
         self.criterion.bench_function(name, |bencher| {

@@ -12,13 +12,13 @@ use tower_levee::{Cache, Clock, HttpCacheLayer};
 use crate::front_ends::memory_hit;
 use crate::rig::{MISSES, Rig, connect};
 
-const SIZE: usize = 1024;
-const WHOLE: (StatusCode, usize) = (StatusCode::OK, SIZE);
+pub const SIZE: usize = 1024;
+pub const WHOLE: (StatusCode, usize) = (StatusCode::OK, SIZE);
 
-type Headers = &'static [(&'static str, &'static str)];
+pub type Headers = &'static [(&'static str, &'static str)];
 
 /// What a browser sends, after a CDN and a balancer.
-const BROWSER: Headers = &[
+pub const BROWSER: Headers = &[
     ("host", "shop.example"),
     ("user-agent", "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"),
     ("accept", "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"),
@@ -67,13 +67,13 @@ pub fn metrics(rig: &mut Rig<'_>) {
     }
 }
 
-fn header_map(headers: Headers) -> HeaderMap {
+pub fn header_map(headers: Headers) -> HeaderMap {
     let parse = |&(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value));
     headers.iter().map(parse).collect()
 }
 
 /// The time includes one clone of the headers, to make the request.
-async fn ask(http: &mut Http, uri: &Uri, headers: &HeaderMap) -> (StatusCode, usize) {
+pub async fn ask(http: &mut Http, uri: &Uri, headers: &HeaderMap) -> (StatusCode, usize) {
     let mut request = get(uri);
     *request.headers_mut() = headers.clone();
     send(&mut http.0, request).await
@@ -114,12 +114,8 @@ fn router(rig: &mut Rig<'_>) {
     rig.time_hit("http/memory-hit/router", &cache, async || {
         assert_eq!(send(&mut cached, get(&uri)).await, WHOLE);
     });
-    rig.time_runs("http/no-cache/router", async |times| {
-        let began = std::time::Instant::now();
-        for _ in 0..times {
-            assert_eq!(send(&mut bare, get(&uri)).await, WHOLE);
-        }
-        began.elapsed()
+    rig.time_plain("http/no-cache/router", async || {
+        assert_eq!(send(&mut bare, get(&uri)).await, WHOLE);
     });
 }
 
@@ -168,5 +164,7 @@ fn refresh(rig: &mut Rig<'_>) {
 fn purge(rig: &mut Rig<'_>) {
     let cache = rig.instance();
     let purge = async || cache.invalidate_tag("product:42").await.unwrap();
-    rig.time("purge", &cache, |stats| stats.invalidations, purge);
+    rig.time("purge/one-tag", &cache, |stats| stats.invalidations, purge);
+    let tags = Vec::from_iter((0..1000).map(|id| format!("product:{id}")));
+    rig.time_plain("purge/1000-tags", async || cache.invalidate_tags(&tags).await.unwrap());
 }

@@ -72,9 +72,24 @@ impl<T: Clone, R> Service<R> for Always<T> {
     }
 }
 
+/// `size` bytes of JSON rows, which compress about as much as real ones do.
+pub fn text(size: usize) -> String {
+    let mut text = String::with_capacity(size + 128);
+    for id in 0_u64.. {
+        let noise = (id + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let price = noise % 9973;
+        text += &format!(r#"{{"id":{id},"sku":"{noise:x}","price":{price},"in_stock":true}},"#);
+        if text.len() >= size {
+            break;
+        }
+    }
+    text.truncate(size);
+    text
+}
+
 /// A 200 with a content type, an `ETag` and a body of `size` bytes.
 pub fn page(size: usize) -> Response<Full<Bytes>> {
-    let mut page = Response::new(Full::from(vec![b'x'; size]));
+    let mut page = Response::new(Full::from(text(size)));
     page.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     page.headers_mut().insert(ETAG, HeaderValue::from_static("\"1\""));
     page
@@ -174,7 +189,7 @@ impl FrontEnd for Grpc {
 
     fn new(cache: &Cache, size: usize) -> Self {
         let layer = GrpcCacheLayer::new(cache).method(Self::METHOD, HOUR);
-        Self(layer.layer(Unary(Self::frame(&vec![b'x'; size]))), Uri::from_static(Self::METHOD))
+        Self(layer.layer(Unary(Self::frame(text(size).as_bytes()))), Uri::from_static(Self::METHOD))
     }
 
     fn key(number: u64) -> Bytes {
@@ -200,7 +215,7 @@ impl FrontEnd for TypedService {
 
     fn new(cache: &Cache, size: usize) -> Self {
         let layer = CacheLayer::new(cache, "price", |sku: &Arc<str>| Some(String::from(&**sku)));
-        Self(layer.ttl(HOUR).layer(Always("x".repeat(size).into())))
+        Self(layer.ttl(HOUR).layer(Always(text(size).into())))
     }
 
     fn key(number: u64) -> Arc<str> {
@@ -214,14 +229,14 @@ impl FrontEnd for TypedService {
 
 /// `Cache::get_or_load`.
 #[derive(Debug)]
-pub struct Values(Cache, usize);
+pub struct Values(Cache, Arc<str>);
 
 impl FrontEnd for Values {
     const NAME: &str = "values";
     type Key = String;
 
     fn new(cache: &Cache, size: usize) -> Self {
-        Self(cache.clone(), size)
+        Self(cache.clone(), text(size).into())
     }
 
     fn key(number: u64) -> String {
@@ -229,8 +244,8 @@ impl FrontEnd for Values {
     }
 
     async fn ask(&mut self, key: &String) -> usize {
-        let size = self.1;
-        let load = move || ready(Ok::<_, Infallible>("x".repeat(size)));
+        let text = self.1.clone();
+        let load = move || ready(Ok::<_, Infallible>(String::from(&*text)));
         self.0.get_or_load(key, HOUR, load).await.expect("a value").len()
     }
 }
