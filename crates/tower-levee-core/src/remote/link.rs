@@ -220,7 +220,9 @@ impl Link {
             State::NotConfigured => (Connection::NotConfigured, None),
             State::Connecting => (Connection::Connecting, None),
             State::Up(session) => {
-                (Connection::Connected, session.trouble().or_else(|| self.refusal.lock().clone()))
+                let queued = || Fault::unreachable("a purge has failed, and will be sent again");
+                let cause = session.trouble().or_else(|| self.refusal.lock().clone());
+                (Connection::Connected, cause.or_else(|| (queued_invalidations > 0).then(queued)))
             }
             State::Down { cause, .. } => (Connection::Disconnected, Some(cause.clone())),
             State::Closed => (Connection::Closed, None),

@@ -122,9 +122,7 @@ impl Health {
     pub fn is_healthy(&self) -> bool {
         match self.connection {
             Connection::NotConfigured => true,
-            Connection::Connected => {
-                self.bus_live && self.cause.is_none() && self.queued_invalidations == 0
-            }
+            Connection::Connected => self.bus_live && self.cause.is_none(),
             _ => false,
         }
     }

@@ -77,8 +77,11 @@ pub(crate) fn date(value: &HeaderValue) -> Option<SystemTime> {
 
 /// Whether the first value of a header is `media_type`, with or without parameters.
 pub(crate) fn is_media_type(value: Option<&HeaderValue>, media_type: &str) -> bool {
-    let found = value.and_then(|value| split(value.as_bytes(), b';').next());
-    found.is_some_and(|found| found.eq_ignore_ascii_case(media_type.as_bytes()))
+    let value = value.map_or(&[][..], |value| value.as_bytes().trim_ascii_start());
+    value.split_at_checked(media_type.len()).is_some_and(|(found, rest)| {
+        found.eq_ignore_ascii_case(media_type.as_bytes())
+            && matches!(rest.trim_ascii_start(), [] | [b';', ..])
+    })
 }
 
 /// What follows `application/grpc` in a request's `Content-Type`, if that begins so.
