@@ -1,5 +1,7 @@
 //! The other ways of an HTTP request, with a body of 1 KiB.
 
+use std::time::Duration;
+
 use axum::Router;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, VARY};
@@ -151,9 +153,11 @@ fn miss_without_redis(rig: &mut Rig<'_>) {
 fn refresh(rig: &mut Rig<'_>) {
     let (clock, uri) = (Clock::new(), Http::key(0));
     let cache = rig.runtime.block_on(connect(rig.fleet().clock(clock.clone()).jitter(0.0)));
-    let mut http = Http::new(&cache, SIZE);
+    // Far shorter than the memory TTL, so that moving the clock seldom makes a heartbeat due.
+    let ttl = Duration::from_secs(5);
+    let mut http = Http(HttpCacheLayer::new(&cache).ttl(ttl).layer(Always(page(SIZE).into())));
     let mut request = async || {
-        clock.advance(HOUR.mul_f64(0.95));
+        clock.advance(ttl.mul_f64(0.91));
         assert_eq!(http.ask(&uri).await, SIZE);
         cache.settle().await;
     };

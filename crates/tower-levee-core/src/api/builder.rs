@@ -177,6 +177,8 @@ impl CacheBuilder {
     }
 
     /// How long a load waits at the origin limit before its requests are turned away. 1 s.
+    ///
+    /// Time in which the loads ahead of it wait for Redis does not count, up to as long again.
     pub fn origin_wait(mut self, wait: Duration) -> Self {
         self.config.origin_wait = wait;
         self

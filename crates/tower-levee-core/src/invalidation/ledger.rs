@@ -86,7 +86,8 @@ impl Ledger {
     /// Whether a new entry may go into memory. If a purge of any kind has overtaken its load or
     /// read, it is retired, and only the requests that came before that purge may have it.
     pub fn admit(&self, entry: &Entry) -> bool {
-        let is_overtaken = self.since_checked(entry).is_any();
+        let has_news = entry.checked().load(SeqCst) < self.position();
+        let is_overtaken = has_news && self.since_checked(entry).is_any();
         if is_overtaken {
             entry.retire();
         }

@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::invalidation::Ledger;
 use crate::model::{Key, Start, Tag};
-use crate::runtime::Time;
+use crate::runtime::{AtomicTime, Time};
 
 const CELLS: usize = 4096;
 const MARK_LIFE: Duration = Duration::from_secs(10);
@@ -16,6 +16,8 @@ const MARK_LIFE: Duration = Duration::from_secs(10);
 /// A key that loses its cell to another queues once more.
 pub(crate) struct HitForPass {
     cells: Box<[Mutex<Option<Box<Mark>>>]>,
+    /// No mark lasts longer. While there is none, a request need not look at its cell.
+    last_end: AtomicTime,
     ledger: Arc<Ledger>,
 }
 
@@ -29,24 +31,28 @@ struct Mark {
 
 impl HitForPass {
     pub fn new(ledger: Arc<Ledger>) -> Self {
-        Self { cells: (0..CELLS).map(|_| Mutex::default()).collect(), ledger }
+        let cells = (0..CELLS).map(|_| Mutex::default()).collect();
+        Self { cells, last_end: AtomicTime::new(Time(i64::MIN)), ledger }
     }
 
     /// Marks a key whose load began at `start`, and named these `tags`.
     pub fn mark(&self, key: &Key, tags: &[Tag], start: Start, now: Time) {
         // Extend the mark by the load time, so that it cannot expire while the next load runs.
         let until = now + (now - start.time) + MARK_LIFE;
+        self.last_end.raise_to(until);
         let (fingerprint, tags) = (key.fingerprint(), [&key.implicit_tags(), tags].concat());
         *self.cell(key) =
             Some(Box::new(Mark { fingerprint, until, tags, position: start.position }));
     }
 
-    pub fn is_marked(&self, key: &Key, now: impl FnOnce() -> Time) -> bool {
-        self.cell(key).as_ref().is_some_and(|mark| {
+    /// Whether `key` has a mark for a request that came at `arrival`.
+    pub fn is_marked(&self, key: &Key, arrival: Time) -> bool {
+        let holds = |mark: &Mark| {
             mark.fingerprint == key.fingerprint()
-                && now() < mark.until
+                && arrival < mark.until
                 && !self.ledger.has_changed_since(&mark.tags, mark.position)
-        })
+        };
+        arrival < self.last_end.get() && self.cell(key).as_deref().is_some_and(holds)
     }
 
     pub fn unmark(&self, key: &Key) {

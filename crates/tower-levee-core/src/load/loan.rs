@@ -39,8 +39,13 @@ impl SharedSlot {
         &self.own
     }
 
+    /// The slot that counts towards the origin limit: its own, or the first lender's.
+    pub fn root(&self) -> &Slot {
+        self.loan.as_ref().map_or(&self.own, |(_, lender)| lender.root())
+    }
+
     pub fn can_lend(&self) -> bool {
-        self.loan.as_ref().map_or_else(|| self.own.is_held(), |(_, lender)| lender.can_lend())
+        self.root().is_held()
     }
 
     /// Whether no load inside this one has borrowed it, or waits to.
@@ -50,9 +55,8 @@ impl SharedSlot {
 
     /// Runs `load`. On a borrowed slot, it is cancelled with the slot's holder.
     pub async fn unless_recalled<F: Future>(self: Arc<Self>, load: F) -> Option<F::Output> {
-        let lenders = std::iter::successors(Some(&*self), |it| Some(&*it.loan.as_ref()?.1));
-        match lenders.skip(1).last() {
-            Some(holder) => holder.own.unless_needed(Box::pin(load)).await,
+        match self.loan {
+            Some(_) => self.root().unless_needed(Box::pin(load)).await,
             None => Some(load.await),
         }
     }

@@ -5,6 +5,7 @@
 //! last slot is always for a route that has none.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use tokio::time::timeout;
 
 use super::contract::Refusal;
 use super::routes::Route;
+use crate::runtime::{AtomicTime, Time};
 
 const HELD_PER_FREE: usize = 7;
 
@@ -48,6 +50,8 @@ struct Place {
     ticket: Ticket,
     /// Once the load is past its timeout, tells it that another needs its slot.
     is_needed: OnceLock<watch::Sender<bool>>,
+    /// The end of the last wait for Redis that has been counted.
+    counted_until: AtomicTime,
 }
 
 /// Tickets are served in their order.
@@ -65,6 +69,8 @@ struct State {
     reloads: usize,
     peak: usize,
     tickets: u64,
+    /// How long the average slot has waited for Redis, in all, for the reads inside its load.
+    spent_on_redis: Duration,
 }
 
 struct Lane {
@@ -94,11 +100,14 @@ impl OriginSlots {
             }
             let (ticket, turn) = state.enter(route, need);
             let (slots, route) = (self.clone(), route.clone());
-            (Slot(Some(Place { slots, route, ticket, is_needed: OnceLock::new() })), turn)
+            let (is_needed, counted_until) = (OnceLock::new(), AtomicTime::new(Time(i64::MIN)));
+            (Slot(Some(Place { slots, route, ticket, is_needed, counted_until })), turn)
         };
         if let Some(turn) = turn {
-            let wait = if need == SlotNeed::Refresh { REFRESH_WAIT } else { origin_wait };
-            let is_called = !wait.is_zero() && timeout(wait, turn).await.is_ok();
+            let is_called = match need {
+                SlotNeed::Refresh => timeout(REFRESH_WAIT, turn).await.is_ok(),
+                _ => !origin_wait.is_zero() && self.is_called_within(origin_wait, turn).await,
+            };
             is_called.then_some(()).ok_or(Refusal::Overloaded)?;
             // Its whole queue was let go without slots, so the loads inside it need their own.
             if route.is_never_stored() {
@@ -111,6 +120,17 @@ impl OriginSlots {
             overdue.closed().await;
         }
         Ok(slot)
+    }
+
+    /// A slow Redis is not a busy origin. So the wait grows by the time that the slots have spent on
+    /// Redis during it, which at most doubles it.
+    async fn is_called_within(&self, wait: Duration, mut turn: oneshot::Receiver<()>) -> bool {
+        let before = self.0.lock().spent_on_redis;
+        if timeout(wait, &mut turn).await.is_ok() {
+            return true;
+        }
+        let more = wait.min(self.0.lock().spent_on_redis - before);
+        !more.is_zero() && timeout(more, turn).await.is_ok()
     }
 
     /// A successful response of `route` could not be stored. If that shows the route never to be,
@@ -241,10 +261,20 @@ impl Slot {
         })
     }
 
+    /// A read inside this slot's load has waited for Redis. Waits that overlap count once.
+    pub fn note_redis_wait(&self, wait: Range<Time>) {
+        let Some(Place { slots, counted_until, .. }) = &self.0 else { return };
+        let mut state = slots.0.lock();
+        let new = wait.end - wait.start.max(counted_until.get());
+        counted_until.raise_to(wait.end);
+        let running = state.running.max(1) as u32;
+        state.spent_on_redis += new / running;
+    }
+
     /// Lets `load` go on without its slot, and cancels it once another load needs that. The keys of
     /// a batch share a slot, and each calls this.
     pub async fn until_needed<F: Future + Unpin>(&self, load: F) -> Option<F::Output> {
-        if let Some(Place { slots, route, ticket, is_needed }) = &self.0 {
+        if let Some(Place { slots, route, ticket, is_needed, .. }) = &self.0 {
             let mut state = slots.0.lock();
             if state.leave(route, *ticket) {
                 let cancel = is_needed.get_or_init(watch::Sender::default);
@@ -276,6 +306,30 @@ impl Drop for Slot {
             state.reloads -= usize::from(ticket.0 == SlotNeed::Reload);
             state.overdue.remove(ticket);
             state.leave(route, *ticket);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::super::routes::{RouteName, Routes};
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_wait_for_a_slot_grows_by_what_its_holder_spends_on_redis_and_at_most_doubles() {
+        let millis = |millis: i64| Time(millis * 1_000_000);
+        for (on_redis, waited) in
+            [(vec![], 1000), (vec![(0, 300), (100, 400)], 1400), (vec![(0, 9000)], 2000)]
+        {
+            let slots = Arc::new(OriginSlots::new(1));
+            let route = Routes::default().get("http", RouteName::default());
+            let take = || slots.take(&route, SlotNeed::Wait, Duration::from_secs(1));
+            let (Ok(held), began) = (take().await, Instant::now()) else { panic!("no slot") };
+            let note = |&(from, to): &_| held.note_redis_wait(millis(from)..millis(to));
+            let (refused, ()) = tokio::join!(take(), async { on_redis.iter().for_each(note) });
+            assert_eq!((refused.is_err(), began.elapsed().as_millis()), (true, waited));
         }
     }
 }

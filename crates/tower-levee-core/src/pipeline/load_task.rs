@@ -287,6 +287,7 @@ impl LoadTask {
             if useless_entries == MOST_USELESS_ENTRIES || is_tired {
                 return Ok(permit_without_lease(tiers, Fence::Unchanged(stamp)));
             }
+            let asked = tiers.start();
             let stand_aside = || self.seat.iter().for_each(Seat::stand_aside);
             let attempt = leases.attempt(
                 &session,
@@ -296,7 +297,10 @@ impl LoadTask {
                 stand_aside,
             );
             let outcome = match attempt.await {
-                Ok(LeaseAttempt::Granted(permit)) => return Ok(Some(permit)),
+                Ok(LeaseAttempt::Granted(permit)) => {
+                    tiers.note_redis_wait(asked);
+                    return Ok(Some(permit));
+                }
                 Ok(LeaseAttempt::Waited(None)) if self.gives_way.load(Relaxed) => {
                     return Err(Landing::StartAgain);
                 }

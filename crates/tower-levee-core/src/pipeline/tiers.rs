@@ -127,6 +127,7 @@ impl Tiers {
         let wanted = &wanted.collect::<Vec<_>>();
         let read = |session: Arc<Session>| async move { session.read_many(wanted).await };
         let readings = if has_redis { self.parts.purges.on_session(read).await } else { None };
+        self.note_redis_wait(start);
 
         let mut readings = readings.into_iter().flatten();
         for (missed, copy) in keys.into_iter().zip(copies) {
@@ -182,6 +183,7 @@ impl Tiers {
         let (purges, start) = (&self.parts.purges, self.start());
         let wanted = Wanted { key: &self.key, copy: copy.as_deref(), likely_tags: &[] };
         let reading = purges.on_session(|session| async move { session.read(wanted).await }).await;
+        self.note_redis_wait(start);
         self.absorb(reading, copy, start)
     }
 
@@ -302,7 +304,7 @@ impl Tiers {
 
     /// Whether the request has nothing to share. In a layer that is turned off, none has.
     pub fn is_marked_for_pass(&self) -> bool {
-        self.meter.is_off() || self.parts.hit_for_pass.is_marked(&self.key, || self.now())
+        self.meter.is_off() || self.parts.hit_for_pass.is_marked(&self.key, self.arrival.time)
     }
 
     // The load around the request.
@@ -334,6 +336,11 @@ impl Tiers {
 
     pub fn lender(&self) -> Option<Arc<SharedSlot>> {
         self.scope.lender(&self.parts)
+    }
+
+    /// The load around the request has held its slot since `start`, only to wait for Redis.
+    pub fn note_redis_wait(&self, start: Start) {
+        self.lender().inspect(|slot| slot.root().note_redis_wait(start.time..self.now()));
     }
 
     /// See [`Scope::patience`].

@@ -138,6 +138,10 @@ impl AtomicTime {
         self.0.fetch_min(time.0, Relaxed) > time.0
     }
 
+    pub fn raise_to(&self, time: Time) {
+        self.0.fetch_max(time.0, Relaxed);
+    }
+
     /// If this time has come, turns it into "never" and returns true. Of several callers,
     /// only one gets true.
     pub fn claim(&self, now: Time) -> bool {
