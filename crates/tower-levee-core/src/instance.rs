@@ -178,7 +178,7 @@ impl Background {
                     memory.remove_if(|entry| ledger.has_purged(entry));
                 }
                 memory.usage();
-                self.parts.config.telemetry.tick();
+                self.parts.config.telemetry.layers.tick();
                 publish_metrics(&self.parts);
             }
             memory.empty_indexes();

@@ -3,9 +3,9 @@
 //! This is the only code that joins those parts. [`Pipeline::fetch`] is the outline. It reads through
 //! `tiers.rs`, and the request that leads a flight starts `load_task.rs`, which ends in `store.rs`.
 
+mod advice;
 mod load_task;
 mod many;
-mod observer;
 mod store;
 mod tiers;
 

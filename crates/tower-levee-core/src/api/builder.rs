@@ -225,7 +225,7 @@ impl CacheBuilder {
         // Clones of a builder must not count together.
         config.telemetry = Arc::new(Telemetry::new(&config.namespace));
         if config.is_observer {
-            config.telemetry.keep_off();
+            config.telemetry.layers.keep_off();
         }
         Ok(config)
     }

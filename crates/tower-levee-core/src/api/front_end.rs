@@ -41,7 +41,7 @@ impl FrontEnd {
     pub fn new(cache: &Cache, name: &str, reasons: &'static [&str], decode: Arc<Decode>) -> Self {
         let config = cache.parts().config.clone();
         let context = LayerContext {
-            meter: config.telemetry.meter(name, reasons),
+            meter: config.telemetry.layers.meter(name, reasons),
             budget: cache.parts().budget.clone(),
             config,
         };

@@ -123,7 +123,7 @@ impl Heartbeat {
             roster => (roster?, None),
         };
         self.purges.awaited_acks().forget_others(&roster);
-        self.config.telemetry.follow_switches(&roster.switches);
+        self.config.telemetry.layers.follow_switches(&roster.switches);
 
         // The echo proves that Redis had our subscription when it registered us.
         let echoed = async {
@@ -146,7 +146,7 @@ impl Heartbeat {
     /// Gives Redis the settings that it has lost, or that were made here while it was away. If that
     /// fails, the next heartbeat tries again.
     async fn restore_switches(&self, session: &Session, in_redis: &Switches) {
-        let ours = self.config.telemetry.switches();
+        let ours = self.config.telemetry.layers.switches();
         if !in_redis.covers(&ours)
             && let Ok(control) = session.control()
         {

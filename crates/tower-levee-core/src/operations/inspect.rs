@@ -35,7 +35,7 @@ struct Sighting {
 
 pub(crate) async fn inspect(parts: &Arc<Parts>, subject: Subject) -> Vec<EntryInfo> {
     let search = move |parts: &Parts| {
-        let vocabularies = parts.config.telemetry.vocabularies();
+        let vocabularies = parts.config.telemetry.layers.vocabularies();
         let (mut copies, mut guesses) = (Vec::new(), BTreeMap::new());
         for (seen, entry) in parts.memory.entries().enumerate() {
             let key = entry.key().as_bytes();

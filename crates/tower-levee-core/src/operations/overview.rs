@@ -1,5 +1,7 @@
 //! What this instance says of itself, its keys and its routes.
 
+use std::collections::BTreeMap;
+
 use super::merge::{MOST_NAMES, MOST_ROWS, merge_keys, merge_uncached};
 use super::reports::*;
 use crate::instance::{self, Parts};
@@ -12,10 +14,10 @@ use crate::telemetry::{LayerStats, Meter};
 const LONGEST_NAME: usize = 200;
 const LONGEST_INPUT: usize = 80;
 
-/// `key` in the words of whichever layer can read it. It is not yet in its release.
+/// Describes `key` in the words of whichever kind of layer can read it.
 pub(super) fn key_info(parts: &Parts, key: &Key, layer: Option<&str>) -> KeyInfo {
     let id = hex::encode(key.for_release(parts.config.release.as_deref()).name());
-    let vocabularies = parts.config.telemetry.vocabularies();
+    let vocabularies = parts.config.telemetry.layers.vocabularies();
     let Some(words) = vocabularies.iter().find_map(|it| it.describe(key.as_bytes())) else {
         return KeyInfo { id, ..KeyInfo::default() };
     };
@@ -36,7 +38,7 @@ fn shortened(text: String, most: usize) -> String {
 }
 
 pub(crate) fn top(parts: &Parts) -> Top {
-    let meters = parts.config.telemetry.meters();
+    let meters = parts.config.telemetry.layers.meters();
     let list = |sampled: fn(&Meter) -> Vec<(Key, u64)>| {
         let mut keys = Vec::new();
         for meter in &meters {
@@ -52,7 +54,7 @@ pub(crate) fn top(parts: &Parts) -> Top {
 
 pub(crate) fn uncached(parts: &Parts) -> Vec<Uncached> {
     let mut rows = Vec::new();
-    for meter in parts.config.telemetry.meters() {
+    for meter in parts.config.telemetry.layers.meters() {
         rows.extend(meter.uncached_routes().into_iter().map(|(route, reason, count)| Uncached {
             layer: meter.name().to_owned(),
             route,
@@ -65,7 +67,7 @@ pub(crate) fn uncached(parts: &Parts) -> Vec<Uncached> {
 }
 
 pub(crate) fn switched_off(parts: &Parts) -> SwitchedOff {
-    let switches = parts.config.telemetry.switches();
+    let switches = parts.config.telemetry.layers.switches();
     let layers = switches.off().flatten().map(str::to_owned).collect();
     SwitchedOff { all: switches.off().any(|layer| layer.is_none()), layers }
 }
@@ -73,15 +75,14 @@ pub(crate) fn switched_off(parts: &Parts) -> SwitchedOff {
 /// `counter` is where the bus was when the question was asked.
 pub(super) fn member_info(parts: &Parts, counter: Option<Position>) -> MemberInfo {
     let (stats, health) = (instance::stats(parts), instance::health(parts));
+    let telemetry = &parts.config.telemetry;
     let behind = |(counter, heard): (Position, Position)| match counter.epoch == heard.epoch {
         true => counter.number.saturating_sub(heard.number),
         false => counter.number,
     };
-    let meters = parts.config.telemetry.meters();
-    let layers = meters.iter().map(|meter| {
-        let counts = stats.layers.get(meter.name()).map(request_counts);
-        (meter.name().to_owned(), counts.unwrap_or_default())
-    });
+    let idle = telemetry.layers.names().into_iter().map(|name| (name, RequestCounts::default()));
+    let mut layers = BTreeMap::from_iter(idle);
+    layers.extend(stats.layers.iter().map(|(name, stats)| (name.clone(), request_counts(stats))));
     let headers = stats.unlisted_headers.iter();
     MemberInfo {
         id: format!("{:016x}", parts.link.id()),
@@ -97,16 +98,8 @@ pub(super) fn member_info(parts: &Parts, counter: Option<Position>) -> MemberInf
         off: switched_off(parts),
         memory_entries: stats.memory_entries,
         memory_bytes: stats.memory_bytes,
-        layers: layers.collect(),
-        advice: parts
-            .config
-            .telemetry
-            .adviser
-            .advice()
-            .iter()
-            .take(MOST_NAMES)
-            .map(advice_info)
-            .collect(),
+        layers,
+        advice: telemetry.adviser.advice().iter().take(MOST_NAMES).map(advice_info).collect(),
         unlisted_headers: headers
             .map(|(name, &count)| (shortened(name.clone(), LONGEST_INPUT), count))
             .collect(),

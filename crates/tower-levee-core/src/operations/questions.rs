@@ -35,7 +35,7 @@ pub(super) async fn answer(parts: &Arc<Parts>, question: &[u8]) -> Option<Vec<u8
         Question::Top => encode(&overview::top(parts)),
         Question::Uncached => encode(&overview::uncached(parts)),
         Question::Switch(settings) => {
-            parts.config.telemetry.follow_switches(&settings.into_iter().collect());
+            parts.config.telemetry.layers.follow_switches(&settings.into_iter().collect());
             encode(&())
         }
     })

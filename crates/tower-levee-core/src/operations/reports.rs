@@ -117,9 +117,9 @@ pub struct Uncached {
 #[serde(default)]
 #[non_exhaustive]
 pub struct SwitchedOff {
-    /// Whether that of the whole cache is.
+    /// Whether the whole cache is off.
     pub all: bool,
-    /// The layers whose own switch is.
+    /// The layers that have been turned off by name.
     pub layers: BTreeSet<String>,
 }
 

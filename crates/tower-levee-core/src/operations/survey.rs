@@ -73,10 +73,10 @@ pub(crate) async fn switch(
     layer: Option<&str>,
     is_off: bool,
 ) -> Result<(), FleetError> {
-    let telemetry = &parts.config.telemetry;
+    let layers = &parts.config.telemetry.layers;
     let set_here = |micros| {
-        let change = telemetry.switches().change(layer, is_off, micros);
-        telemetry.follow_switches(&change);
+        let change = layers.switches().change(layer, is_off, micros);
+        layers.follow_switches(&change);
         change
     };
     // Until Redis has told the time, a change can only outrank those that are known here.
@@ -84,9 +84,9 @@ pub(crate) async fn switch(
     let Some(session) = connected(parts).await? else { return Ok(()) };
     // Layers may have been turned off since the last heartbeat, which turning all on must cover.
     let roster = session.heartbeat(0, None).await?;
-    telemetry.follow_switches(&roster.switches);
+    layers.follow_switches(&roster.switches);
     set_here((roster.time.0 / 1000).unsigned_abs());
-    let switches = telemetry.switches();
+    let switches = layers.switches();
     session.control()?.merge_switches(&switches).await?;
 
     let settings = switches.settings().map(|(name, setting)| (name.map(str::to_owned), setting));

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tracing::{Instrument, info_span};
 
-use super::observer::Observer;
+use super::advice::LoadRecorder;
 use super::store::{self, Ending, permit_without_lease, release};
 use super::tiers::Tiers;
 use crate::instance::Parts;
@@ -354,13 +354,13 @@ impl LoadTask {
         let (tiers, is_refresh) = (&self.tiers, context.audience == Audience::Refresh);
         let began = tiers.now();
         tiers.parts().config.telemetry.count_load(tiers.meter(), is_refresh);
-        let observer = Observer::of(&load, tiers, context.audience);
+        let recorder = LoadRecorder::of(&load, tiers, context.audience);
         let (reply, verdict) = match AssertUnwindSafe(load.run(context)).catch_unwind().await {
             Ok((reply, verdict)) => (Ok(reply), verdict),
             Err(panic) => (Err(panic), Verdict::Failed(None)),
         };
-        let verdict = match observer {
-            Some(observer) => observer.watch(tiers, verdict),
+        let verdict = match recorder {
+            Some(recorder) => recorder.watch(tiers, verdict),
             None => verdict,
         };
         self.count_end(&verdict, began);

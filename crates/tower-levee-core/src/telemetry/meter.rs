@@ -4,8 +4,8 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use super::recent::{KeyCounts, Recent, RouteCounts};
 use super::report::LayerStats;
-use super::sample::{KeyCounts, RouteCounts, Sample};
 use super::vocabulary::Vocabulary;
 use crate::model::Key;
 use crate::runtime::stripe::Striped;
@@ -28,33 +28,45 @@ pub(crate) enum Event {
 }
 
 const EVENTS: usize = Event::Invalidated as usize + 1;
-const CELLS: usize = 64;
+
+/// One stripe of a layer's counters.
+struct Counters {
+    events: [AtomicU64; EVENTS],
+    reasons: Box<[ReasonCounters]>,
+}
+
+#[derive(Default)]
+struct ReasonCounters {
+    bypassed: AtomicU64,
+    unstored: AtomicU64,
+}
 
 /// The counters of one layer.
 pub struct Meter {
     name: Box<str>,
     reasons: &'static [&'static str],
-    /// The events, then for each reason its bypassed requests and its unstored loads.
-    cells: Striped<[AtomicU64; CELLS]>,
+    counters: Striped<Counters>,
     /// It is here because every request reads this struct anyway.
     is_off: AtomicBool,
-    hits: Sample<KeyCounts>,
-    misses: Sample<KeyCounts>,
-    uncached: Sample<RouteCounts>,
+    hits: Recent<KeyCounts>,
+    misses: Recent<KeyCounts>,
+    uncached: Recent<RouteCounts>,
     vocabulary: OnceLock<&'static dyn Vocabulary>,
 }
 
 impl Meter {
     pub(crate) fn new(name: &str, reasons: &'static [&'static str]) -> Self {
-        assert!(EVENTS + 2 * reasons.len() <= CELLS, "a layer has too many reasons to count");
         Self {
             name: name.into(),
             reasons,
-            cells: Striped::new(|| [const { AtomicU64::new(0) }; CELLS]),
+            counters: Striped::new(|| Counters {
+                events: Default::default(),
+                reasons: reasons.iter().map(|_| ReasonCounters::default()).collect(),
+            }),
             is_off: AtomicBool::new(false),
-            hits: Sample::new(),
-            misses: Sample::new(),
-            uncached: Sample::new(),
+            hits: Recent::new(),
+            misses: Recent::new(),
+            uncached: Recent::new(),
             vocabulary: OnceLock::new(),
         }
     }
@@ -93,25 +105,25 @@ impl Meter {
             Event::MemoryHit | Event::RedisHit | Event::Collapsed | Event::Stale => &self.hits,
             _ => &self.misses,
         };
-        let number = self.cells.mine()[event as usize].fetch_add(1, Relaxed);
+        let number = self.counters.mine().events[event as usize].fetch_add(1, Relaxed);
         sample.offer(number, |keys, weight| keys.add(key, weight));
     }
 
     #[inline]
     pub(crate) fn count(&self, event: Event) {
-        self.cells.mine()[event as usize].fetch_add(1, Relaxed);
+        self.counters.mine().events[event as usize].fetch_add(1, Relaxed);
     }
 
     /// Counts a request that goes past the cache for the reason with this index.
     #[inline]
     pub fn count_bypass<'a>(&self, reason: usize, route: impl FnOnce() -> &'a str) {
-        let number = self.cells.mine()[EVENTS + 2 * reason].fetch_add(1, Relaxed);
+        let number = self.counters.mine().reasons[reason].bypassed.fetch_add(1, Relaxed);
         self.uncached.offer(number, |routes, weight| routes.add(route(), reason, weight));
     }
 
     /// Counts a load that is not stored for the reason with this index.
     pub fn count_reason<'a>(&self, reason: usize, route: impl FnOnce() -> &'a str) {
-        let number = self.cells.mine()[EVENTS + 2 * reason + 1].fetch_add(1, Relaxed);
+        let number = self.counters.mine().reasons[reason].unstored.fetch_add(1, Relaxed);
         self.uncached.offer(number, |routes, weight| routes.add(route(), reason, weight));
     }
 
@@ -140,7 +152,9 @@ impl Meter {
     }
 
     pub(crate) fn is_used(&self) -> bool {
-        (0..CELLS).any(|cell| self.sum(cell) > 0)
+        let mut stats = LayerStats::default();
+        self.add_to(&mut stats);
+        stats != LayerStats::default()
     }
 
     pub(crate) fn add_to(&self, stats: &mut LayerStats) {
@@ -159,18 +173,35 @@ impl Meter {
             (Event::SplitLoad, &mut stats.split_loads),
             (Event::Invalidated, &mut stats.invalidated),
         ] {
-            *field += self.sum(event as usize);
+            *field += self.sum(|counters| &counters.events[event as usize]);
         }
-        for (cell, reason) in (EVENTS..).step_by(2).zip(self.reasons) {
-            let bypassed = self.sum(cell);
+        for (index, reason) in self.reasons.iter().enumerate() {
+            let bypassed = self.sum(|counters| &counters.reasons[index].bypassed);
+            let unstored = self.sum(|counters| &counters.reasons[index].unstored);
             stats.bypassed += bypassed;
-            if let count @ 1.. = bypassed + self.sum(cell + 1) {
+            if let count @ 1.. = bypassed + unstored {
                 *stats.reasons.entry(reason).or_default() += count;
             }
         }
     }
 
-    fn sum(&self, cell: usize) -> u64 {
-        self.cells.iter().map(|cells| cells[cell].load(Relaxed)).sum()
+    fn sum(&self, counter: impl Fn(&Counters) -> &AtomicU64) -> u64 {
+        self.counters.iter().map(|counters| counter(counters).load(Relaxed)).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_layer_may_have_any_number_of_reasons() {
+        let meter = Meter::new("layer", &["reason"; 100]);
+        assert!(!meter.is_used());
+        meter.count_bypass(99, || "");
+        meter.count_reason(99, || "");
+        let mut stats = LayerStats::default();
+        meter.add_to(&mut stats);
+        assert_eq!((stats.bypassed, stats.reasons["reason"]), (1, 2));
     }
 }

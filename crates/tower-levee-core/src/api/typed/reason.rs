@@ -86,7 +86,7 @@ impl Reason {
 
 /// The counters of the typed values called `name`.
 pub(in crate::api) fn meter(cache: &Cache, name: &str) -> Arc<Meter> {
-    let meter = cache.parts().config.telemetry.meter(name, Reason::NAMES);
+    let meter = cache.parts().config.telemetry.layers.meter(name, Reason::NAMES);
     meter.set_vocabulary(&Values);
     meter
 }

@@ -7,14 +7,15 @@ use crate::load::{Audience, Load, Scope, Uncacheable, Unfinished, Verdict};
 use crate::model::Start;
 use crate::telemetry::advice::{Circumstances, Sampler};
 
-pub(super) struct Observer {
+/// What is noted as a load starts, so that the adviser can be told of it when it ends.
+pub(super) struct LoadRecorder {
     sampler: Box<dyn Sampler>,
     audience: Audience,
     start: Start,
     scope: Scope,
 }
 
-impl Observer {
+impl LoadRecorder {
     /// Call this in the load's scope, just before it runs.
     pub fn of(load: &impl Load, tiers: &Tiers, audience: Audience) -> Option<Self> {
         let sampler = load.sampler()?;

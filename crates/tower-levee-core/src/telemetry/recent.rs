@@ -28,7 +28,7 @@ const LONGEST_ROUTE: usize = 128;
 
 /// Takes a share of the events that it is offered into a table `T`, each with the number of events
 /// that it stands for.
-pub(super) struct Sample<T> {
+pub(super) struct Recent<T> {
     /// An event is taken if its mixed number is at most this.
     threshold: AtomicU64,
     windows: Box<Mutex<Windows<T>>>,
@@ -42,7 +42,7 @@ struct Windows<T> {
     seconds: u32,
 }
 
-impl<T: Default> Sample<T> {
+impl<T: Default> Recent<T> {
     pub fn new() -> Self {
         Self { threshold: AtomicU64::new(u64::MAX), windows: Box::default() }
     }
@@ -88,7 +88,7 @@ impl<T: Default> Sample<T> {
     }
 }
 
-impl Sample<KeyCounts> {
+impl Recent<KeyCounts> {
     /// Each key with its count, once for each window that has it.
     pub fn keys(&self) -> Vec<(Key, u64)> {
         let mut keys = Vec::new();
@@ -153,13 +153,13 @@ mod tests {
         Key::new(&number.to_le_bytes(), Tag::NAMESPACE)
     }
 
-    fn count_of(sample: &Sample<KeyCounts>, wanted: &Key) -> u64 {
+    fn count_of(sample: &Recent<KeyCounts>, wanted: &Key) -> u64 {
         sample.keys().iter().filter(|(key, _)| key == wanted).map(|(_, count)| count).sum()
     }
 
     #[test]
     fn few_events_of_a_flood_are_taken_and_they_show_its_frequent_keys() {
-        let (sample, mut taken) = (Sample::<KeyCounts>::new(), 0);
+        let (sample, mut taken) = (Recent::<KeyCounts>::new(), 0);
         for number in 0..1_000_000 {
             // A period that is a power of two would hide a key from a sample of every nth event.
             let chosen = if number % 4 == 1 { 0 } else { number };
@@ -175,7 +175,7 @@ mod tests {
 
     #[test]
     fn light_traffic_is_counted_exactly_and_forgotten_after_two_windows() {
-        let sample = Sample::<KeyCounts>::new();
+        let sample = Recent::<KeyCounts>::new();
         (0..100).for_each(|number| sample.offer(number, |table, it| table.add(&key(7), it)));
         (1..2 * SECONDS_PER_WINDOW).for_each(|_| sample.tick());
         assert_eq!(count_of(&sample, &key(7)), 100);
