@@ -181,16 +181,20 @@ async fn a_difference_that_either_of_two_inputs_could_have_made_counts_against_b
 }
 
 #[tokio::test]
-async fn credentials_and_sessions_get_no_advice_however_equal_their_pages() {
-    let keys_cookies: Configure = |layer| layer.key_cookies(["id", "PHPSESSID", "shop"]);
+async fn credentials_sessions_and_tenants_get_no_advice_however_equal_their_pages() {
+    let keys_cookies: Configure = |layer| layer.key_cookies(["id", "PHPSESSID", "tea"]);
     let per_token: Configure = |layer| layer.per_caller_ref(|it| it.headers.get("authorization"));
     let plain: Configure = |layer| layer;
     for (configure, uri, header) in [
         (plain, "/a", ("x-api-key", "#")),
         (plain, "/a", ("x-tenant-id", "#")),
+        (plain, "/a", ("x-org-id", "#")),
+        (plain, "/a", ("x-workspace", "#")),
+        (plain, "/a", ("x-shopify-shop-domain", "#")),
+        (plain, "/a?projectId=#", ("accept", "*/*")),
         (plain, "/a", ("x-device-id", "#")),
         (plain, "/a", ("cf-access-jwt-assertion", "#")),
-        (plain, "/a", ("x-shop", "bearer #")),
+        (plain, "/a", ("x-edge", "bearer #")),
         (plain, "/a", ("origin", "https://#.test")),
         (plain, "/a", ("host", "#.test")),
         (plain, "/a", ("baggage", "shop=#")),
@@ -199,7 +203,7 @@ async fn credentials_and_sessions_get_no_advice_however_equal_their_pages() {
         (plain, "/a?t=eyJ#", ("accept", "*/*")),
         (keys_cookies, "/a", ("cookie", "id=#")),
         (keys_cookies, "/a", ("cookie", "PHPSESSID=#")),
-        (keys_cookies, "/a", ("cookie", "shop=0123456789abcdef#")),
+        (keys_cookies, "/a", ("cookie", "tea=0123456789abcdef#")),
         (per_token, "/a?at=#", ("authorization", "#")),
     ] {
         let shop = Shop::new(configure, same);
@@ -211,7 +215,7 @@ async fn credentials_and_sessions_get_no_advice_however_equal_their_pages() {
     for n in 0..30 {
         let (mut request, mut value) = (request("GET", "/a", &[]), HeaderValue::from(n));
         value.set_sensitive(true);
-        request.headers_mut().insert("x-shop", value);
+        request.headers_mut().insert("x-edge", value);
         send(&shop.app, request).await;
     }
     assert_eq!((shop.loads(), shop.calls().len()), (30, 0));

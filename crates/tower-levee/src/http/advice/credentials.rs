@@ -1,7 +1,8 @@
-//! The inputs that advice leaves alone because they may say who a caller is.
+//! The inputs that advice leaves alone because they may say who a caller is, or whose data they ask for.
 //!
 //! Equal responses show nothing about a credential: all valid keys may get one page, and all sessions
-//! so far may have had empty carts. A false match here only withholds advice, so the net is wide.
+//! so far may have had empty carts. Likewise, new tenants all have the same empty lists. A false match
+//! here only withholds advice, so the net is wide.
 
 use http::HeaderMap;
 use tower_levee_core::InputKind;
@@ -18,10 +19,20 @@ const STEMS: &[&str] = &[
 ];
 
 /// These count as a whole name, or as its last word.
-const WORDS: &[&str] = &["uid", "org", "pw", "pwd", "otp", "pin", "code", "scope", "origin"];
+const WORDS: &[&str] = &["uid", "pw", "pwd", "otp", "pin", "code", "scope", "origin"];
 
 /// These count at the end of a name, however their words are joined.
-const IDS: &[&str] = &["deviceid", "clientid", "visitorid", "cartid"];
+const IDS: &[&str] = &["deviceid", "visitorid", "cartid"];
+
+/// What services call a tenant. These count at the end of a name, or before one of [`NAMED_BY`].
+#[rustfmt::skip]
+const TENANTS: &[&str] = &[
+    "org", "organization", "organisation", "company", "business", "workspace", "team", "group",
+    "project", "shop", "store", "site", "realm", "merchant", "seller", "vendor", "partner",
+    "subscription", "owner", "client",
+];
+
+const NAMED_BY: &[&str] = &["", "s", "id", "ids", "uuid", "name", "slug", "domain"];
 
 /// How a value starts that is a JSON Web Token, or would fit `Authorization`.
 const SCHEMES: &[&str] = &["eyJ", "Bearer ", "Basic "];
@@ -49,5 +60,11 @@ pub(super) fn may_be_one(kind: InputKind, name: &str, value: &[u8], request: &He
         || STEMS.iter().any(|stem| lowercase.contains(stem))
         || WORDS.contains(&last_word)
         || IDS.iter().any(|id| joined.ends_with(id))
+        || names_a_tenant(&joined)
         || SCHEMES.iter().any(starts_with)
+}
+
+fn names_a_tenant(joined: &str) -> bool {
+    let mut subjects = NAMED_BY.iter().filter_map(|ending| joined.strip_suffix(ending));
+    subjects.any(|subject| TENANTS.iter().any(|tenant| subject.ends_with(tenant)))
 }
