@@ -98,6 +98,8 @@ async fn a_host_and_a_query_narrow_the_entries_of_a_path() {
         ("/teas/1", 3),
         (" /teas/%31#top ", 3),
         ("https://B.test/teas/1", 2),
+        ("https://b.test:443/teas/1", 2),
+        ("b.test:8080/teas/1", 0),
         ("b.test/teas/1?n=2&utm_source=x", 1),
         ("/teas", 0),
         ("", 0),
@@ -204,4 +206,6 @@ async fn each_route_has_its_reasons_with_their_remedies() {
         ["3 http /teas/{id} cookie", "2 outer /files/ status", "1 http /login set-cookie"]
     );
     assert!(rows[0].remedy.contains("key_cookies") && rows[1].remedy.contains("not_found_ttl"));
+    // A session layer outside the cache would hide its cookie, and one visitor's page would be shared.
+    assert!(!rows[2].remedy.contains("outside"));
 }

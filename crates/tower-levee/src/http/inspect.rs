@@ -6,6 +6,7 @@ use tower_levee_core::front_end::{Key, KeyWords, Subject, Tag, Vocabulary};
 
 use super::Reason;
 use super::config::Config;
+use super::remedies::remedy;
 use super::request::inputs::parameter_name;
 use super::request::key_parts::{KeyParts, Piece};
 
@@ -34,12 +35,19 @@ impl<'a> Url<'a> {
 
     /// A layer that ignores the host has none in its keys.
     fn allows_host(&self, host: &[u8]) -> bool {
-        host.is_empty() || self.host.as_ref().is_none_or(|wanted| wanted.as_bytes() == host)
+        let is_same =
+            |wanted: &String| without_default_port(wanted.as_bytes()) == without_default_port(host);
+        host.is_empty() || self.host.as_ref().is_none_or(is_same)
     }
 
     fn parameters(&self) -> impl Iterator<Item = &'a str> {
         self.query.into_iter().flat_map(|query| query.split('&'))
     }
+}
+
+/// Behind a proxy, a key does not show which scheme its client used, so either port is the default.
+fn without_default_port(host: &[u8]) -> &[u8] {
+    host.strip_suffix(b":80").or(host.strip_suffix(b":443")).unwrap_or(host)
 }
 
 impl Vocabulary for Http {
@@ -104,73 +112,5 @@ pub(super) fn route_name<'a>(
         _ if config.protocol.has_route_in_path() => path,
         Some(matched) => matched.as_str(),
         None => path.match_indices('/').nth(1).map_or(path, |(slash, _)| &path[..=slash]),
-    }
-}
-
-fn remedy(reason: Reason) -> &'static str {
-    match reason {
-        Reason::Method => {
-            "Only GET and HEAD are cached. For a POST that only reads, call `cache_post`."
-        }
-        Reason::Authorization => {
-            "Requests have `Authorization`. Call `per_caller`, or `shared` if all callers may see the same."
-        }
-        Reason::Cookie => {
-            "Requests have cookies. Name those that count in `key_cookies`, or the login's in `bypass_cookies`."
-        }
-        Reason::RequestBody => {
-            "A GET has a body, or a gRPC request is a stream or over `max_request_size`. Change the client or the limit."
-        }
-        Reason::Upgrade => "These are upgrades, such as to a WebSocket, and cannot be cached.",
-        Reason::Precondition => {
-            "Only the origin can judge `If-Match` and the like. Have clients leave them off reads."
-        }
-        Reason::Declined => "The layer's `cache_if` said no. Widen it if that is not meant.",
-        Reason::ClientNoStore => {
-            "Clients send `no-store`. Leave out `honor_client_no_cache` to ignore that."
-        }
-        Reason::TooManyVariants => {
-            "The URL has too many variants. Name fewer headers in the response's `Vary`."
-        }
-        Reason::EventStream => "These are server-sent events, and cannot be cached.",
-        Reason::SetCookie => "Responses set a cookie. Set it in a layer outside the cache.",
-        Reason::Private => {
-            "Responses say `private`. Have the handler leave that out if others may see them."
-        }
-        Reason::NoStore => {
-            "Responses or their policy say `no-store`. Leave that out to cache them."
-        }
-        Reason::VaryStar => {
-            "Responses vary on `*`, a range or a condition. Name only request headers in `Vary`."
-        }
-        Reason::Status => {
-            "The status is not one to store. Call `not_found_ttl` for a 404, or `statuses` for others."
-        }
-        Reason::NoLifetime => {
-            "Nothing gives a lifetime. Call `ttl` on the layer, or send `Cache-Control: max-age`."
-        }
-        Reason::TooLarge => {
-            "Responses are over `max_entry_size`. Raise that, or compress inside the cache."
-        }
-        Reason::Tags => {
-            "The tags are too many, too long, malformed or in a trailer. Use fewer, in the head."
-        }
-        Reason::Streaming => {
-            "Bodies were still arriving. They are stored when they end, so nothing need be done."
-        }
-        Reason::Partial => {
-            "The origin answered only a range, a HEAD or a condition. See the route's other reasons."
-        }
-        Reason::InnerLayer => "A layer further in decides. See that layer's reasons.",
-        Reason::Failed => {
-            "The origin failed. See its log, and call `stale_if_error` to answer meanwhile."
-        }
-        Reason::Extension => {
-            "Requests have an extension that the log names. Call `ignore_extension`, or `per_caller` if it is a user."
-        }
-        Reason::StalePart => {
-            "It was made from a stale value. See why that value's loads are slow or fail."
-        }
-        Reason::Off => "The layer is turned off. Run `levee on`.",
     }
 }

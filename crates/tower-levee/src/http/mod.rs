@@ -46,6 +46,7 @@ mod post;
 #[cfg(test)]
 mod properties;
 pub(crate) mod protocol;
+mod remedies;
 mod request;
 pub(crate) mod response;
 mod revalidate;

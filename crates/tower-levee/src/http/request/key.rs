@@ -321,7 +321,7 @@ pub(crate) fn log_unlisted_headers(
 ) {
     for name in headers.keys().filter(|name| inputs.keys_unasked(name, flags)) {
         if layer.count_unlisted_header(name.as_str()) {
-            tracing::info!(header = %name, "this request header is part of the cache key; if no response depends on it, call `ignore_header`, or list those that count in `key_headers`");
+            tracing::info!(header = %name, "this request header is part of the cache key; if no response or access check depends on it, call `ignore_header`, or list those that count in `key_headers`");
         }
     }
 }

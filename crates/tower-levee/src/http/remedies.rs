@@ -1,0 +1,75 @@
+//! What an operator is told to do about each reason for not caching.
+//!
+//! These are followed in a hurry, so one that shares more must say when that is safe.
+
+use super::Reason;
+
+pub(super) fn remedy(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Method => {
+            "Only GET and HEAD are cached. For a POST that only reads, call `cache_post`."
+        }
+        Reason::Authorization => {
+            "Requests have `Authorization`. Check it outside the cache. Then call `per_caller`, or `shared` if all callers see the same."
+        }
+        Reason::Cookie => {
+            "Requests have cookies. Name the login's in `bypass_cookies`, so that only its users go past, and any that pages depend on in `key_cookies`."
+        }
+        Reason::RequestBody => {
+            "A GET has a body, or a gRPC request is a stream or over `max_request_size`. Change the client or the limit."
+        }
+        Reason::Upgrade => "These are upgrades, such as to a WebSocket, and cannot be cached.",
+        Reason::Precondition => {
+            "Only the origin can judge `If-Match` and the like. Have clients leave them off reads."
+        }
+        Reason::Declined => "The layer's `cache_if` said no. Widen it if that is not meant.",
+        Reason::ClientNoStore => {
+            "Clients send `no-store`. Leave out `honor_client_no_cache` to ignore that."
+        }
+        Reason::TooManyVariants => {
+            "The URL has too many variants. Name fewer headers in the response's `Vary`."
+        }
+        Reason::EventStream => "These are server-sent events, and cannot be cached.",
+        Reason::SetCookie => {
+            "Responses set a cookie, so they may be for one visitor. Set it only on the routes that need it."
+        }
+        Reason::Private => {
+            "Responses say `private`. Have the handler leave that out if others may see them."
+        }
+        Reason::NoStore => {
+            "Responses or their policy say `no-store`. Leave that out to cache them."
+        }
+        Reason::VaryStar => {
+            "Responses vary on `*`, a range or a condition. Name only request headers in `Vary`."
+        }
+        Reason::Status => {
+            "The status is not one to store. Call `not_found_ttl` for a 404, or `statuses` for others."
+        }
+        Reason::NoLifetime => {
+            "Nothing gives a lifetime. Call `ttl` on the layer, or send `Cache-Control: max-age`."
+        }
+        Reason::TooLarge => {
+            "Responses are over `max_entry_size`. Raise that, or compress inside the cache."
+        }
+        Reason::Tags => {
+            "The tags are too many, too long, malformed or in a trailer. Use fewer, in the head."
+        }
+        Reason::Streaming => {
+            "Bodies were still arriving. They are stored when they end, so nothing need be done."
+        }
+        Reason::Partial => {
+            "The origin answered only a range, a HEAD or a condition. See the route's other reasons."
+        }
+        Reason::InnerLayer => "A layer further in decides. See that layer's reasons.",
+        Reason::Failed => {
+            "The origin failed. See its log, and call `stale_if_error` to answer meanwhile."
+        }
+        Reason::Extension => {
+            "Requests have an extension that the log names. Call `ignore_extension` if it is the same for everyone, or `per_caller` if it is a user or a tenant."
+        }
+        Reason::StalePart => {
+            "It was made from a stale value. See why that value's loads are slow or fail."
+        }
+        Reason::Off => "The layer is turned off. Run `levee on`.",
+    }
+}
