@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{ArgGroup, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, CommandFactory, Parser, Subcommand, ValueEnum};
 
 /// Purge, inspect and switch a tower-levee cache.
 #[derive(Parser)]
@@ -87,7 +88,7 @@ pub struct Purge {
     #[arg(long, group = "what")]
     pub path: Vec<String>,
     /// The typed values under this key. May be repeated
-    #[arg(long, group = "what")]
+    #[arg(long, group = "what", value_parser = NonEmptyStringValueParser::new())]
     pub key: Vec<String>,
     /// Read tags, paths or keys from standard input, one a line
     #[arg(long, group = "what", value_name = "KIND", ignore_case = true)]
@@ -121,10 +122,10 @@ pub enum Kind {
 #[command(group = ArgGroup::new("what").required(true))]
 pub struct Inspect {
     /// A path, a gRPC method or a whole URL. A host or a query narrows it
-    #[arg(group = "what")]
+    #[arg(group = "what", value_parser = NonEmptyStringValueParser::new())]
     pub url: Option<String>,
     /// A key of typed values
-    #[arg(long, group = "what")]
+    #[arg(long, group = "what", value_parser = NonEmptyStringValueParser::new())]
     pub key: Option<String>,
     /// Look for the key only in this TypedCache or CacheLayer
     #[arg(long, value_name = "NAME", conflicts_with = "url")]
@@ -144,7 +145,29 @@ pub struct Switch {
 impl Args {
     /// Exits if the arguments are malformed, or ask for help.
     pub fn from_command_line() -> Self {
-        Self::try_parse().unwrap_or_else(|error| without_secrets(error).exit())
+        let args = Self::try_parse().unwrap_or_else(|error| without_secrets(error).exit());
+        if let Command::Purge(purge) = &args.command
+            && let Some(mistake) = purge.mistake()
+        {
+            Self::command().error(ErrorKind::ArgumentConflict, mistake).exit();
+        }
+        args
+    }
+}
+
+impl Purge {
+    pub fn has_keys(&self) -> bool {
+        !self.key.is_empty() || self.stdin == Some(Kind::Keys)
+    }
+
+    fn mistake(&self) -> Option<&'static str> {
+        // Many tools take `-` for standard input. Here it would purge nothing, and succeed.
+        if self.tag.iter().chain(&self.path).chain(&self.key).any(|item| item == "-") {
+            return Some(
+                "to read standard input, give --stdin tags, --stdin paths or --stdin keys",
+            );
+        }
+        (self.layer.is_some() && !self.has_keys()).then_some("--layer applies only to keys")
     }
 }
 

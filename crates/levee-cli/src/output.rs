@@ -24,7 +24,7 @@ impl Report {
         Self { json, text: String::new(), notes: Vec::new(), is_failure: false }
     }
 
-    /// One that warns of the members which have not answered.
+    /// A report that warns of the members which have not answered.
     pub fn of_survey(survey: &Survey<impl Serialize>) -> Self {
         let mut report = Self::new(survey);
         report.warn_of_silence(&survey.silent);
@@ -88,7 +88,7 @@ impl Report {
     }
 }
 
-/// Control characters are not, nor are those that reorder, hide or pile onto other text.
+/// False for control characters, and for those that reorder, hide or pile onto other text.
 fn is_printable(character: char) -> bool {
     matches!(character, '"' | '\'' | '\\') || character.escape_debug().len() == 1
 }

@@ -4,17 +4,12 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use tower_levee_core::{Cache, RequestCounts};
 
-use super::{check_namespace, in_words};
+use super::{answered, in_words};
 use crate::output::{Report, percent, seconds};
 
 pub async fn run(cache: &Cache) -> Result<Report> {
-    check_namespace(cache).await?;
-    let survey = cache.fleet().members().await?;
+    let survey = answered(cache, cache.fleet().members().await?).await?;
     let mut report = Report::of_survey(&survey);
-    if survey.found.is_empty() {
-        report.line("No instance has answered.");
-        return Ok(report);
-    }
     report.row(&[
         &"MEMBER",
         &"HOST",

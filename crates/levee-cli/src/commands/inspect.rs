@@ -11,12 +11,16 @@ use crate::output::{Report, counted, listed, seconds};
 pub async fn run(cache: &Cache, args: Inspect) -> Result<Report> {
     let survey = match &args.key {
         Some(key) => cache.fleet().inspect_key(args.layer.as_deref(), key).await?,
-        None => cache.fleet().inspect(&args.url.unwrap_or_default()).await?,
+        None => cache.fleet().inspect(args.url.as_deref().unwrap_or_default()).await?,
     };
     let survey = answered(cache, survey).await?;
     let mut report = Report::of_survey(&survey);
     if survey.found.is_empty() {
         report.line(format!("Nothing was found by {}.", counted(survey.answered, "instance")));
+        // Behind a proxy, the service often sees another host than the operator does.
+        if args.url.is_some_and(|url| !url.trim().starts_with('/') || url.contains('?')) {
+            report.line("To look under every host and query, give only the path, from its `/`.");
+        }
     }
     for entry in &survey.found {
         report.section();

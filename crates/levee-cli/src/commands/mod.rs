@@ -4,6 +4,7 @@ mod doctor;
 mod fleet;
 mod inspect;
 mod purge;
+mod reach;
 mod switch;
 mod top;
 mod why;
@@ -36,7 +37,8 @@ pub async fn run(cache: &Cache, command: Command) -> Result<Report> {
 async fn check_namespace(cache: &Cache) -> Result<()> {
     ensure!(
         cache.fleet().exists().await?,
-        "Redis has no trace of this namespace: check its spelling, and the database in the URL"
+        "Redis has no trace of this namespace: check its spelling, and the database in the URL. \
+         If Redis has just been emptied, try again"
     );
     Ok(())
 }
@@ -47,7 +49,7 @@ async fn known_layers(cache: &Cache) -> Result<BTreeSet<String>> {
     Ok(members.into_iter().flat_map(|member| member.layers.into_keys()).collect())
 }
 
-/// So it would in a misspelt layer.
+/// In a misspelt layer, a purge or a switch would succeed and do nothing.
 async fn check_layer(cache: &Cache, layer: &str) -> Result<()> {
     let known = known_layers(cache).await?;
     ensure!(

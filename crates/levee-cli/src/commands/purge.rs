@@ -2,12 +2,13 @@
 
 use std::io;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures_util::future::join_all;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tower_levee_core::{Cache, InvalidateError};
 
+use super::reach::Reach;
 use super::{DEFAULT_LAYER, check_layer, check_namespace, known_layers};
 use crate::args::{Kind, Purge};
 use crate::output::{Report, counted, listed};
@@ -17,9 +18,9 @@ const AT_ONCE: usize = 1000;
 
 #[derive(Default, Serialize)]
 struct Outcome {
-    /// Whether all were valid, and every member has them.
+    /// Whether all items were valid, and every member has purged them.
     confirmed: bool,
-    /// How many every member has.
+    /// How many items every member has purged.
     purged: usize,
     total: usize,
     members: usize,
@@ -36,15 +37,10 @@ struct Rejected {
 }
 
 pub async fn run(cache: &Cache, mut args: Purge) -> Result<Report> {
-    // Many tools take `-` for standard input. Here it would purge nothing, and succeed.
-    let has_dash = args.lists().iter().any(|(_, list)| list.iter().any(|item| item == "-"));
-    ensure!(!has_dash, "to read standard input, give --stdin tags, --stdin paths or --stdin keys");
     if let Some(kind) = args.stdin {
         let lines = tokio::task::spawn_blocking(read_lines).await?;
         args.list_mut(kind).extend(lines.context("cannot read standard input")?);
     }
-    let has_keys = !args.key.is_empty() || args.stdin == Some(Kind::Keys);
-    ensure!(has_keys || args.layer.is_none(), "--layer applies only to keys");
     let mut warnings = Vec::new();
     if args.force {
         // This waits for the connection, and says why there is none.
@@ -53,13 +49,19 @@ pub async fn run(cache: &Cache, mut args: Purge) -> Result<Report> {
         check_namespace(cache).await?;
         match &args.layer {
             Some(layer) => check_layer(cache, layer).await?,
-            None if has_keys => warnings.extend(default_layer_is_unused(cache).await?),
+            None if args.has_keys() => warnings.extend(default_layer_is_unused(cache).await?),
             None => {}
         }
     }
 
-    let members = cache.health().members.len();
-    let outcome = Outcome { members, ..purge_all(cache, &args).await };
+    let members_before = cache.health().members;
+    let mut outcome = purge_all(cache, &args).await;
+    outcome.members = members_before.len();
+    if outcome.error.is_none() {
+        let reach = Reach::after_change(cache, &members_before).await;
+        outcome.members = reach.instances;
+        warnings.extend(reach.warnings);
+    }
     let mut report = Report::new(&outcome);
     warnings.iter().for_each(|warning| report.warn(warning));
     for Rejected { number, kind, problem } in &outcome.rejected {
@@ -70,9 +72,9 @@ pub async fn run(cache: &Cache, mut args: Purge) -> Result<Report> {
             .fail(format!("only {} of {} were confirmed: {error}", outcome.purged, outcome.total));
     } else if outcome.purged > 0 || outcome.confirmed {
         let (verb, what) = (if args.soft { "Expired" } else { "Purged" }, args.summary(&outcome));
-        report.line(match members {
+        report.line(match outcome.members {
             0 => format!("{verb} {what} in Redis. No instance is connected."),
-            _ => format!("{verb} {what} on {}.", counted(members, "instance")),
+            count => format!("{verb} {what} on {}.", counted(count, "instance")),
         });
     }
     Ok(report)

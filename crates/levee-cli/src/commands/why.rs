@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 use tower_levee_core::{AdviceInfo, Cache, MemberInfo, RequestCounts, Uncached};
 
@@ -29,8 +29,9 @@ pub async fn run(cache: &Cache, wanted: Option<&str>) -> Result<Report> {
     let mut findings = Findings { uncached, answered, silent, ..Findings::default() };
     members.found.into_iter().for_each(|member| findings.add(member));
     if let Some(wanted) = wanted {
-        findings.narrow_to(wanted);
+        findings.narrow_to(wanted)?;
     }
+    findings.layers.retain(|_, counts| counts.requests > 0);
     let mut report = Report::new(&findings);
     findings.describe(&mut report);
     report.warn_of_silence(&findings.silent);
@@ -40,7 +41,7 @@ pub async fn run(cache: &Cache, wanted: Option<&str>) -> Result<Report> {
 
 impl Findings {
     fn add(&mut self, member: MemberInfo) {
-        for (name, counts) in member.layers.into_iter().filter(|(_, it)| it.requests > 0) {
+        for (name, counts) in member.layers {
             *self.layers.entry(name).or_default() += counts;
         }
         for (name, count) in member.unlisted_headers {
@@ -60,18 +61,22 @@ impl Findings {
         self.advice.sort_by_key(|advice| std::cmp::Reverse(advice.loads_saved));
     }
 
-    fn narrow_to(&mut self, wanted: &str) {
+    fn narrow_to(&mut self, wanted: &str) -> Result<()> {
         if self.layers.contains_key(wanted) {
             self.layers.retain(|name, _| name == wanted);
             self.uncached.retain(|row| row.layer == wanted);
             self.advice.retain(|advice| advice.layer == wanted);
         } else {
-            let path = path_of(wanted);
+            let path = path_of(wanted).with_context(|| {
+                let layers = listed(self.layers.keys());
+                format!("give a path, a URL, or one of the layers, which are {layers}")
+            })?;
             self.uncached.retain(|row| covers(&row.route, path));
             // Advice for a layer around a whole router names no routes.
             self.advice
                 .retain(|it| it.routes.is_empty() || it.routes.iter().any(|it| covers(it, path)));
         }
+        Ok(())
     }
 
     fn describe(&self, report: &mut Report) {
@@ -98,7 +103,7 @@ impl Findings {
                 self.unlisted_headers.iter().map(|(name, count)| format!("{name} ({count})"));
             report
                 .line(format!("Unknown request headers are part of the key: {}", listed(headers)));
-            report.line("  If no response depends on one, call `ignore_header`.");
+            report.line("  If no response or access check depends on one, call `ignore_header`.");
         }
         for AdviceInfo { layer, routes, inputs, call, replaces, loads_saved, .. } in &self.advice {
             report.section();
@@ -120,11 +125,13 @@ fn place(layer: &str, route: &str) -> String {
     format!("{layer} {route}").trim_end().to_owned()
 }
 
-/// The path in a path or a whole URL.
-fn path_of(url: &str) -> &str {
-    let url = url.split(['?', '#']).next().unwrap_or_default();
-    let Some((_, rest)) = url.split_once("://") else { return url };
-    rest.find('/').map_or("/", |start| &rest[start..])
+/// The path in a path or a URL. `top` and `inspect` print URLs without a scheme, so that may be missing.
+fn path_of(url: &str) -> Option<&str> {
+    let url = url.split(['?', '#']).next()?;
+    match url.split_once("://") {
+        Some((scheme, rest)) if !scheme.contains('/') => path_of(rest).or(Some("/")),
+        _ => url.find('/').map(|start| &url[start..]),
+    }
 }
 
 /// Whether `route`, as axum writes it, is `path` or matches it. One that ends in a slash is a prefix.

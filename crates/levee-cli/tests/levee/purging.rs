@@ -4,7 +4,7 @@ use levee_testkit::{Origin, Proxy, Redis};
 use levee_tests::fleet::{MINUTE, connected, instances, patient};
 use levee_tests::site::{Backend, Site, version};
 use serde_json::json;
-use tower_levee::TypedCache;
+use tower_levee::{HttpCacheLayer, TypedCache};
 
 use crate::{levee, levee_reading, read};
 
@@ -102,15 +102,43 @@ async fn a_misspelt_namespace_or_layer_is_noticed_each_time() {
     for args in ["off --layer price", "purge --layer price --key 1"] {
         levee(&redis.url(), args).await.assert_fails_with("they have prices");
     }
-    levee(&redis.url(), "purge --tag -").await.assert_fails_with("give --stdin tags");
+    // The name that this layer had at first is that of no layer now.
+    let _pages = HttpCacheLayer::new(&cache).name("site");
+    levee(&redis.url(), "off --layer http").await.assert_fails_with("they have prices, site.");
+    levee(&redis.url(), "why sight").await.assert_fails_with("which are prices, site");
+    for (args, message) in [
+        ("purge --tag -", "give --stdin tags"),
+        ("purge --tag a --layer prices", "only to keys"),
+        ("purge --key=", "a value is required"),
+    ] {
+        let ran = levee(&redis.url(), args).await;
+        assert!(ran.status == 2 && ran.err.contains(message), "{args}: {ran:?}");
+    }
     assert!(levee(&redis.url(), "purge --key 1").await.err.contains("give --layer"));
     levee(&redis.url(), "off --layer later --force").await.success();
     assert!(cache.switched_off().layers.contains("later"));
 
     // Entries outlive a fleet that has stopped.
     cache.shutdown(MINUTE).await.unwrap();
-    assert!(
-        levee(&redis.url(), "purge --all").await.success().contains("No instance is connected")
+    for args in ["purge --all", "off"] {
+        assert!(levee(&redis.url(), args).await.success().contains("No instance is connected"));
+    }
+    levee(&redis.url(), "fleet").await.assert_fails_with("no instance is connected");
+}
+
+#[tokio::test]
+async fn a_frozen_instance_is_not_counted_among_those_that_have_a_change() {
+    let check = async |args: &str, said: &str| {
+        let redis = Redis::start().await;
+        let proxy = Proxy::start(&redis).await;
+        let _awake = connected(patient(redis.url())).await;
+        let _frozen = connected(patient(proxy.url())).await;
+        proxy.stall(levee_testkit::Links::All);
+        assert_eq!(levee(&redis.url(), args).await.success(), said);
+    };
+    tokio::join!(
+        check("purge --tag a", "Purged 1 tag on 1 instance.\n"),
+        check("off", "On 1 instance, the cache is off.\n"),
     );
 }
 

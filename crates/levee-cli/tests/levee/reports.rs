@@ -111,11 +111,17 @@ async fn why_narrows_its_reasons_to_a_route_a_path_or_a_layer() {
         ("/", &["/"]),
         ("/teas/{id}", &["/teas/{id}"]),
         ("https://shop.test/teas/7/?x=/", &["/teas/{id}"]),
+        ("shop.test/teas/7", &["/teas/{id}"]),
+        ("/files/https://shop.test/", &["/files/{*rest}"]),
         ("/files/x/y/z", &["/files/{*rest}"]),
         ("/teas/1/reviews", &[]),
     ] {
         let found = levee(&redis.url(), &format!("why --json {wanted}")).await.json();
         let found = found["uncached"].as_array().unwrap().iter().map(|row| &row["route"]);
         assert_eq!(Vec::from_iter(found), routes, "{wanted}");
+    }
+    for (url, has_hint) in [("shop.test/teas/1", true), ("/teas/1", false)] {
+        let out = levee(&redis.url(), &format!("inspect {url}")).await.success();
+        assert_eq!(out.contains("give only the path"), has_hint, "{out}");
     }
 }
