@@ -42,7 +42,9 @@ async fn an_entry_of_any_size_is_read_back_and_fenced_by_its_stamp(tier: &Tier) 
     let (client, mut seen) = (tier.client().await, Stamp::default());
     // Around the largest value that Redis gets whole, and around whole numbers of pieces.
     for len in [16_384, 16_385, 65_519, 65_520, 65_521, 2 * 65_520, 1 << 20, 20] {
-        let value: Vec<_> = (0..len).map(|at| ((at + len) % 251) as u8).collect();
+        let mut value: Vec<_> = (0..len).map(|at| ((at + len) % 251) as u8).collect();
+        // It has no tags, or a read would take it for purged and leave its body in Redis.
+        value[9..11].fill(0);
         assert!(client.store(KEY, Fence::Unchanged(seen), &value).await);
         assert!(!client.store(KEY, Fence::Unchanged(Stamp::default()), &vec![0; len]).await);
         seen = client.stamp(KEY).await.unwrap();

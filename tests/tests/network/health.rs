@@ -21,7 +21,7 @@ async fn assert_reported(breaking: &[&str], mending: &[&str], cause: &str, remed
     let rig = Rig::around(Redis::builder().config("user app on >word ~* &* +@all").start().await);
     let site = rig.site_from(rig.builder().redis(rig.redis.url_as("app", "word"))).await;
     rig.redis.command(breaking).await;
-    work_until(&site, "health has a cause", |health| health.cause.is_some()).await;
+    work_until(&site, "health has a remedy", |health| health.remedy.is_some()).await;
     let health = site.health();
     assert!(!health.is_healthy() && !health.breaker_open && health.bus_live, "{health:?}");
     assert!(health.cause.as_ref().unwrap().starts_with(cause), "{health:?}");

@@ -159,3 +159,16 @@ async fn a_connection_for_large_entries_that_falls_silent_is_replaced() {
     assert_eq!(site.get(&page(0, MIB)).await.body.len(), MIB + 1);
     eventually("it reconnects", async || site.stats().connections > 1).await;
 }
+
+#[tokio::test]
+async fn the_body_of_a_purged_entry_is_not_read() {
+    let (rig, uri) = (Rig::start().await, page(0, MIB));
+    let (site, proxy) = rig.proxied(rig.builder()).await;
+    site.visit(&uri).await;
+    site.invalidate_path("/0").await.unwrap();
+    assert_eq!(site.visit(&uri).await.label(), LOADED);
+    site.clear().await.unwrap();
+    assert_eq!(site.visit(&uri).await.label(), LOADED);
+    assert_eq!(proxy.count(reads_a_piece), 0);
+    assert_eq!(rig.site().await.visit(&uri).await.label(), FROM_REDIS);
+}

@@ -122,3 +122,27 @@ async fn a_wrong_guess_leaves_no_lease_behind() {
     let is_free = async || redis.keys("*:l1:*").await.is_empty();
     eventually("the lease is released", is_free).await;
 }
+
+#[tokio::test]
+async fn a_hit_with_known_tags_takes_one_round_trip_and_a_purged_key_three() {
+    let (_redis, proxy, far, _near) = start().await;
+    let trips = async |id: u32| {
+        proxy.reset_record();
+        let policy = CachePolicy::from(MINUTE).tag(format!("row:{id}"));
+        let load = async move || Ok::<_, Infallible>(id);
+        assert_eq!(*far.get_or_load(id.to_string(), policy, load).await.unwrap(), id);
+        far.settle().await;
+        proxy.round_trips(|_| true)
+    };
+    // The second time, misses are common.
+    for first in [1000, 1005] {
+        assert_eq!(trips(first).await, 1);
+        proxy.reset_record();
+        batch(&far, first + 1..first + 4).await;
+        assert_eq!(proxy.round_trips(|_| true), 1);
+
+        far.invalidate_key((first + 4).to_string()).await.unwrap();
+        assert_eq!(trips(first + 4).await, 3);
+        batch(&far, 1..101).await;
+    }
+}

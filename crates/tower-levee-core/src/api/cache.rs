@@ -110,7 +110,7 @@ impl Cache {
         F: FnOnce() -> Fut + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send,
     {
-        self.look_up(key.as_ref(), || (typed::fixed(self, policy.into()), load)).await
+        self.look_up(key.as_ref(), || (policy.into(), typed::by_defaults, load)).await
     }
 
     /// Like [`get_or_load`](Self::get_or_load), with a policy that is decided from the loaded value.
@@ -144,7 +144,7 @@ impl Cache {
         F: FnOnce() -> Fut + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send,
     {
-        self.look_up(key.as_ref(), || (policy, load)).await
+        self.look_up(key.as_ref(), || (CachePolicy::new(), policy, load)).await
     }
 
     /// Like [`get_or_load`](Self::get_or_load), for a `load` that borrows. It runs in the caller's task.
@@ -177,7 +177,7 @@ impl Cache {
     {
         let mut caller = Caller::new();
         let lookup =
-            self.look_up(key.as_ref(), || (typed::fixed(self, policy.into()), caller.loader()));
+            self.look_up(key.as_ref(), || (policy.into(), typed::by_defaults, caller.loader()));
         caller.wait(lookup, load).await
     }
 
@@ -249,7 +249,11 @@ impl Cache {
     }
 
     #[inline]
-    fn look_up<T, P, F>(&self, key: &str, work: impl FnOnce() -> (P, F)) -> Lookup<T, F::Error>
+    fn look_up<T, P, F>(
+        &self,
+        key: &str,
+        work: impl FnOnce() -> (CachePolicy, P, F),
+    ) -> Lookup<T, F::Error>
     where
         T: Serialize + DeserializeOwned + Send + Sync + 'static,
         P: FnOnce(&T) -> CachePolicy + Send + 'static,

@@ -31,6 +31,12 @@ pub trait Load: Send + 'static {
         false
     }
 
+    /// The named tags that its entry is expected to have. If they are right, reading it takes one round
+    /// trip less. The load around the request inherits them, even if it goes on without the value.
+    fn likely_tags(&self) -> Vec<Tag> {
+        Vec::new()
+    }
+
     /// Whether an entry with this value counts as none, so that the request loads in its place.
     fn is_miss(_: &AnyValue) -> bool {
         false

@@ -14,7 +14,7 @@ pub(crate) struct Missed {
     pub key: Key,
     /// Whether memory has an entry for it all the same.
     pub has_copy: bool,
-    /// If its entry has these named tags, reading it takes one round trip less.
+    /// See [`Load::likely_tags`].
     pub likely_tags: Vec<Tag>,
 }
 

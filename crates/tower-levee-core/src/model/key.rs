@@ -134,6 +134,9 @@ pub struct Key(Arc<[u8]>);
 const TRAILER: usize = size_of::<Digest>() + size_of::<Tag>();
 
 impl Key {
+    /// How many [`implicit_tags`](Self::implicit_tags) it has.
+    pub(crate) const IMPLICIT_TAGS: usize = 2;
+
     /// `bytes` come from a [`KeyBuf`]. `subject` is the tag of the path or user's key.
     pub fn new(bytes: &[u8], subject: Tag) -> Self {
         Self::with_digest(bytes, &Sha256::digest(bytes), subject)
@@ -196,7 +199,7 @@ impl Key {
     }
 
     /// The tags that an entry under this key has before its load names any.
-    pub(crate) fn implicit_tags(&self) -> [Tag; 2] {
+    pub(crate) fn implicit_tags(&self) -> [Tag; Self::IMPLICIT_TAGS] {
         [Tag::NAMESPACE, self.subject()]
     }
 }

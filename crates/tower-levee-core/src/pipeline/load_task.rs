@@ -263,23 +263,31 @@ impl LoadTask {
         audience: Audience,
     ) -> Result<Option<WritePermit>, Landing> {
         if !self.found.is_guess {
-            return self.take_lease(audience).await;
+            return self.take_lease(audience, &self.found).await;
         }
         // Both run to their end, because a lease that is granted to nobody would hold up the fleet.
-        let (found, lease) = join(self.tiers.read_redis(None), self.take_lease(audience)).await;
-        if found.stamp.is_none_or(|stamp| stamp == Stamp::default()) {
-            return lease;
+        let (found, lease) =
+            join(self.tiers.read_redis(None), self.take_lease(audience, &self.found)).await;
+        let is_wrong = found.stamp.as_ref().is_some_and(|stamp| *stamp != Stamp::default());
+        match (&found.entry, lease) {
+            // It may be a hit, or else be able to stand in or be revalidated.
+            (Some(entry), _) => Err(Landing::Entry(entry.clone(), found.source)),
+            // What kept Redis from granting the lease is purged or damaged.
+            (None, Err(Landing::StartAgain)) if is_wrong => self.take_lease(audience, &found).await,
+            (None, lease) => lease,
         }
-        // Whatever is there may be able to stand in, or be revalidated, if the request starts again.
-        Err(found.entry.map_or(Landing::StartAgain, |entry| Landing::Entry(entry, found.source)))
     }
 
     /// Takes the lease, or waits until its holder's load settles the matter. If Redis fails, the
     /// load goes ahead without a permit, and stays in memory.
-    async fn take_lease(&self, audience: Audience) -> Result<Option<WritePermit>, Landing> {
+    async fn take_lease(
+        &self,
+        audience: Audience,
+        found: &Found,
+    ) -> Result<Option<WritePermit>, Landing> {
         let (tiers, Parts { purges, leases, memory, hit_for_pass, .. }) =
             (&self.tiers, self.tiers.parts());
-        let (start, mut seen) = (tiers.start(), self.found.stamp.clone());
+        let (start, mut seen) = (tiers.start(), found.stamp.clone());
         let (mut useless_entries, mut is_polling) = (0, false);
         while let Some((session, stamp)) = purges.usable_session().zip(seen.clone()) {
             let is_tired =
@@ -309,7 +317,7 @@ impl LoadTask {
                     outcome.unwrap_or(Outcome::Released)
                 }
                 // The read that has gone out with this attempt brings that entry.
-                Ok(LeaseAttempt::EntryChanged) if self.found.is_guess && !is_polling => {
+                Ok(LeaseAttempt::EntryChanged) if found.is_guess && !is_polling => {
                     return Err(Landing::StartAgain);
                 }
                 Ok(LeaseAttempt::EntryChanged) => Outcome::Stored,
@@ -328,7 +336,7 @@ impl LoadTask {
                     useless_entries += 1;
                 }
                 // A failure is waited for once. After it, nobody queues for the lease in turn.
-                Outcome::Failed if tiers.stand_in(&self.found).is_some() => {
+                Outcome::Failed if tiers.stand_in(found).is_some() => {
                     return Err(Landing::FailedElsewhere);
                 }
                 Outcome::Failed if audience == Audience::Refresh => {
@@ -422,7 +430,7 @@ pub(super) async fn run_in_place<L: Load>(
 ) -> Vec<Answer<L>> {
     let Some((first, _)) = loads.first() else { return Vec::new() };
     let keys: Vec<_> = loads.iter().map(|(tiers, _)| tiers.key().clone()).collect();
-    first.scope().note_tags(first.parts(), &Vec::from_iter(keys.iter().map(Key::subject)));
+    loads.iter().for_each(|(tiers, _)| tiers.report_key());
     let slot = match borrow_slot(first, None).await {
         Ok(slot) => slot.unwrap_or_else(|| SharedSlot::new(Slot::NONE).into()),
         Err(refusal) => return loads.iter().map(|_| Answer::Refused(refusal.clone())).collect(),

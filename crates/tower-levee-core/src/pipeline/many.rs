@@ -15,7 +15,7 @@ pub(crate) async fn fetch_many<L: Load>(
     keys: Vec<Missed>,
     load: impl Fn(usize) -> L,
 ) -> Vec<Answer<L>> {
-    // The load around the batch may go on without its values.
+    // The load around the batch may stop waiting before Redis has answered.
     keys.iter().for_each(|key| tiers.scope().note_tags(tiers.parts(), &key.likely_tags));
     let (mut answers, mut missed, mut own_keys) =
         (Vec::with_capacity(keys.len()), Vec::new(), Vec::new());

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::instance::Parts;
 use crate::load::*;
 use crate::memory::RefreshClaim;
-use crate::model::{AnyValue, Entry, Key, Source, Start, Trust, may_serve};
+use crate::model::{AnyValue, Entry, Key, Source, Start, Tag, Trust, may_serve};
 use crate::remote::{Reading, Record, Session, Stamp, Validity, Wanted};
 use crate::runtime::Time;
 use crate::telemetry::{Event, Meter};
@@ -19,6 +19,8 @@ const MOST_GUESSED: usize = 8;
 pub(crate) struct Tiers {
     parts: Arc<Parts>,
     key: Key,
+    /// See [`Load::likely_tags`].
+    likely_tags: Vec<Tag>,
     route: Arc<Route>,
     decode: Arc<Decode>,
     meter: Arc<Meter>,
@@ -50,6 +52,7 @@ impl Tiers {
             redis_has_failed: false,
             scope: Scope::current(),
             is_miss: |_| false,
+            likely_tags: Vec::new(),
             parts,
             key,
             route,
@@ -62,6 +65,10 @@ impl Tiers {
     pub fn turn_to(&mut self, key: Key) -> &mut Self {
         self.key = key;
         self
+    }
+
+    pub fn expecting(self, likely_tags: Vec<Tag>) -> Self {
+        Self { likely_tags, ..self }
     }
 
     pub fn for_load<L: Load>(self) -> Self {
@@ -110,6 +117,7 @@ impl Tiers {
     pub async fn read_many(mut self, keys: Vec<Missed>, mut visit: impl FnMut(&Self, Found)) {
         if keys.len() <= MOST_GUESSED && !keys.iter().any(|it| it.has_copy) && self.may_guess() {
             for missed in keys {
+                self.likely_tags = missed.likely_tags;
                 self.turn_to(missed.key).report_key();
                 visit(&self, Found::guessed());
             }
@@ -181,7 +189,8 @@ impl Tiers {
 
     pub async fn read_redis(&self, copy: Option<Arc<Entry>>) -> Found {
         let (purges, start) = (&self.parts.purges, self.start());
-        let wanted = Wanted { key: &self.key, copy: copy.as_deref(), likely_tags: &[] };
+        let wanted =
+            Wanted { key: &self.key, copy: copy.as_deref(), likely_tags: &self.likely_tags };
         let reading = purges.on_session(|session| async move { session.read(wanted).await }).await;
         self.note_redis_wait(start);
         self.absorb(reading, copy, start)
@@ -319,8 +328,9 @@ impl Tiers {
     }
 
     /// Even if the key has no entry, purging or setting it may change what that load makes.
-    fn report_key(&self) {
+    pub fn report_key(&self) {
         self.scope.note_tags(&self.parts, &[self.key.subject()]);
+        self.scope.note_tags(&self.parts, &self.likely_tags);
     }
 
     pub fn report(&self, hit: &Hit) {

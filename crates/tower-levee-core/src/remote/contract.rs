@@ -58,7 +58,8 @@ pub trait Remote: Send + Sync {
     /// one key's entry and lease, or for the bus counter with its log and the register.
     fn is_sharded(&self) -> bool;
 
-    /// Reads the tokens of `tags`, of which the first is the namespace, and the entry of `key`.
+    /// Reads the tokens of `tags`, of which the first is the namespace, and the entry of `key`. Of an entry
+    /// that those tokens show to be purged, it may give no more than a start that does not decode.
     fn get(&self, tags: &[Tag], key: Option<KeyName>) -> Step<'_, Fetched>;
 
     /// Takes that step for each of `asks` at once. `None` stands for one that has failed.

@@ -95,8 +95,8 @@ impl Wanted<'_> {
 }
 
 impl Reading {
-    /// Those of a record whose tokens were not read, or did not match. On a cluster, a token that was
-    /// read beside the entry can be older than the entry, so only a second mismatch counts.
+    /// Those of a record whose tokens were not read, or did not match. A token that was not read in one
+    /// step with the entry can be older than the entry, so only its second mismatch counts.
     fn tags_to_check(&self) -> Option<&[Tag]> {
         let (record, validity) = self.record.as_ref()?;
         (*validity == Validity::Gone).then_some(&record.meta.tags)
@@ -239,24 +239,24 @@ impl Session {
         fetched: Fetched,
         stamp: Option<Stamp>,
     ) -> Reading {
+        let is_one_step = stamp.is_none() && !self.is_sharded();
         let (copy, stamp) = (wanted.stored_copy(), stamp.unwrap_or_else(|| stamp_of(&fetched)));
         let copy_tokens =
             copy.map_or(Validity::Valid, |(_, tokens)| self.compare(tokens, &fetched.tokens));
         let confirms_copy =
             copy_tokens != Validity::Gone && copy.is_some_and(|(copy, _)| stamp.is_of(copy.id()));
         let value = fetched.entry.as_ref().filter(|_| !confirms_copy);
-        let record = value.and_then(|value| format::decode(wanted.key, value, &self.config)).map(
-            |mut record| {
-                record.meta.loaded_at = self.to_own_clock(record.meta.loaded_at);
-                let is_known = record.meta.tags[..] == *tags;
-                let validity = if is_known {
-                    self.compare(&record.tokens, &fetched.tokens)
-                } else {
-                    Validity::Gone
-                };
-                (record, validity)
-            },
-        );
+        let record = value.and_then(|value| format::decode(wanted.key, value, &self.config));
+        let record = record.and_then(|mut record| {
+            record.meta.loaded_at = self.to_own_clock(record.meta.loaded_at);
+            let known = record.meta.tags.iter().zip(tags).take_while(|(a, b)| a == b).count();
+            let validity = match self.compare(&record.tokens[..known], &fetched.tokens) {
+                Validity::Gone if is_one_step => return None,
+                validity if known == record.tokens.len() => validity,
+                _ => Validity::Gone,
+            };
+            Some((record, validity))
+        });
         Reading { stamp, confirms_copy, copy_tokens, record }
     }
 

@@ -70,7 +70,7 @@ where
             let defaults = config.defaults.clone().tags(tags);
             let policy = config.policy.clone();
             let inner = self.inner.clone();
-            (move |value: &T| policy(value).or(&defaults), move || inner.oneshot(request))
+            (defaults, move |value: &T| policy(value), move || inner.oneshot(request))
         };
         ResponseFuture::lookup(config.values.look_up(&key, prepare_load))
     }

@@ -15,7 +15,7 @@ use super::encoder::{ABSENT, Absent, Encoder, Judged};
 use super::error::{LoadError, SetError};
 use super::inline::Caller;
 use super::load::{TypedLoad, route};
-use super::lookup::{Lookup, ValueName, fixed, look_up};
+use super::lookup::{Lookup, ValueName, by_defaults, look_up};
 use super::many::get_or_load_many;
 use super::reason::{Reason, meter};
 use crate::api::{Cache, CachePolicy, InvalidateError};
@@ -146,7 +146,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         F: FnOnce() -> Fut + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send,
     {
-        self.look_up(key.as_ref(), || (fixed(self.front_end.cache(), policy.into()), load)).await
+        self.look_up(key.as_ref(), || (policy.into(), by_defaults, load)).await
     }
 
     /// See [`Cache::get_or_load_with`].
@@ -162,7 +162,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         F: FnOnce() -> Fut + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send,
     {
-        self.look_up(key.as_ref(), || (policy, load)).await
+        self.look_up(key.as_ref(), || (CachePolicy::new(), policy, load)).await
     }
 
     /// See [`Cache::get_or_load_inline`].
@@ -178,7 +178,7 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
     {
         let (cache, meter, mut caller) =
             (self.front_end.cache(), self.front_end.context().meter(), Caller::new());
-        let work = || (fixed(cache, policy.into()), caller.loader());
+        let work = || (policy.into(), by_defaults, caller.loader());
         let lookup = look_up(cache, meter, self.name_of(key.as_ref()), || self, work);
         caller.wait(lookup, load).await
     }
@@ -262,10 +262,14 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
     }
 
     /// Like [`get_or_load_with`](Self::get_or_load_with), for a service: the future borrows nothing,
-    /// and `work`, which gives the policy and the load, is called only if they are needed.
+    /// and `work`, which gives the defaults, the policy and the load, is called only if they are needed.
     #[doc(hidden)]
     #[inline]
-    pub fn look_up<E, P, F, Fut>(&self, key: &str, work: impl FnOnce() -> (P, F)) -> Lookup<T, E>
+    pub fn look_up<E, P, F, Fut>(
+        &self,
+        key: &str,
+        work: impl FnOnce() -> (CachePolicy, P, F),
+    ) -> Lookup<T, E>
     where
         E: Send + Sync + 'static,
         P: FnOnce(&T) -> CachePolicy + Send + 'static,
@@ -286,8 +290,13 @@ impl<T: Send + Sync + 'static> TypedCache<T> {
         &self.front_end
     }
 
-    pub(super) fn load<P, F>(&self, policy: P, loader: F) -> TypedLoad<T, P, F> {
-        TypedLoad { encoder: self.encoder(), limit: self.limit.clone(), policy, loader }
+    pub(super) fn load<P, F>(
+        &self,
+        defaults: CachePolicy,
+        policy: P,
+        loader: F,
+    ) -> TypedLoad<T, P, F> {
+        TypedLoad { encoder: self.encoder(), limit: self.limit.clone(), defaults, policy, loader }
     }
 
     pub(super) fn encoder(&self) -> Encoder<T> {

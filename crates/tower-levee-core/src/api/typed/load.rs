@@ -6,10 +6,10 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::cached::Cached;
-use super::encoder::{Absent, Encoder};
+use super::encoder::{Absent, Encoder, tags_of};
 use super::error::LoadError;
 use crate::api::CachePolicy;
-use crate::front_end::{AnyValue, LayerLimit, Load, LoadContext, RouteName, Verdict};
+use crate::front_end::{AnyValue, LayerLimit, Load, LoadContext, RouteName, Tag, Verdict};
 
 /// What makes a value: a function in the load's own task, or one that its caller runs.
 pub(in crate::api) trait Loader<T>: Send + 'static {
@@ -45,6 +45,8 @@ where
 pub(super) struct TypedLoad<T, P, F> {
     pub encoder: Encoder<T>,
     pub limit: Option<Arc<LayerLimit>>,
+    /// What is known of the policy without the value.
+    pub defaults: CachePolicy,
     pub policy: P,
     pub loader: F,
 }
@@ -77,6 +79,10 @@ where
         route(&self.limit)
     }
 
+    fn likely_tags(&self) -> Vec<Tag> {
+        tags_of(&self.defaults).unwrap_or_default()
+    }
+
     /// A batch has found nothing under the key, but this loader always gives a value.
     fn is_miss(value: &AnyValue) -> bool {
         value.is::<Absent>()
@@ -90,7 +96,7 @@ where
         let listener = self.loader.take_listener();
         match self.loader.load().await {
             Some(Ok(value)) => {
-                let policy = (self.policy)(&value);
+                let policy = (self.policy)(&value).or(&self.defaults);
                 let (value, verdict) =
                     self.encoder.judge_loaded(value, &policy, self.encoder.jitter());
                 let _ = listener.map(|listener| listener.send(value.clone()));

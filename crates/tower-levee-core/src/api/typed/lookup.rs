@@ -9,7 +9,6 @@ use futures_util::future::BoxFuture;
 
 use super::cache::TypedCache;
 use super::cached::Cached;
-use super::encoder::tags_of;
 use super::error::LoadError;
 use super::load::Loader;
 use super::reason::Reason;
@@ -63,27 +62,20 @@ enum State<T, E> {
     Miss(BoxFuture<'static, Result<Cached<T>, LoadError<E>>>),
 }
 
-/// A policy that does not depend on the value. The load around the read gets its tags at once, since
-/// that may go on without the value.
-pub(in crate::api) fn fixed<T>(
-    cache: &Cache,
-    policy: CachePolicy,
-) -> impl FnOnce(&T) -> CachePolicy + use<T> {
-    let scope = Scope::current();
-    if scope.is_load() {
-        scope.note_tags(cache.parts(), &tags_of(&policy).unwrap_or_default());
-    }
-    |_| policy
+/// The policy of a read that has nothing to add to its defaults.
+pub(in crate::api) fn by_defaults<T>(_: &T) -> CachePolicy {
+    CachePolicy::new()
 }
 
-/// `values` and `work`, which gives the policy and the load, are called only for a miss or a refresh.
+/// `values` and `work` are called only for a miss or a refresh. `work` gives the part of the policy that
+/// is known without the value, the part that is not, and the load.
 #[inline]
 pub(in crate::api) fn look_up<T, V, P, F>(
     cache: &Cache,
     meter: &Meter,
     name: ValueName<'_>,
     values: impl FnOnce() -> V,
-    work: impl FnOnce() -> (P, F),
+    work: impl FnOnce() -> (CachePolicy, P, F),
 ) -> Lookup<T, F::Error>
 where
     T: Send + Sync + 'static,
@@ -92,9 +84,9 @@ where
     F: Loader<T>,
 {
     let prepare_load = || {
-        let (values, (policy, load)) = (values(), work());
+        let (values, (defaults, policy, load)) = (values(), work());
         let values = values.borrow();
-        (values.front_end().clone(), values.load(policy, load))
+        (values.front_end().clone(), values.load(defaults, policy, load))
     };
     let mut key = KeyBuf::new();
     name.write::<T>(&mut key);

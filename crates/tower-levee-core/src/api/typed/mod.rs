@@ -21,6 +21,6 @@ pub use self::error::{LoadError, SetError};
 pub(super) use self::inline::Caller;
 pub(super) use self::load::Loader;
 pub use self::lookup::Lookup;
-pub(super) use self::lookup::{ValueName, fixed, look_up};
+pub(super) use self::lookup::{ValueName, by_defaults, look_up};
 pub use self::many::MAX_BATCH;
 pub(super) use self::reason::meter;

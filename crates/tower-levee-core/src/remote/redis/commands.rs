@@ -20,7 +20,7 @@ use super::store::Storer;
 use super::stub::Stub;
 use super::sweep::{Chore, Sweeper};
 use super::wire;
-use crate::model::{KeyName, PurgeKind, Tag, Tokens};
+use crate::model::{Key, KeyName, PurgeKind, Tag, Token, Tokens};
 use crate::remote::format::STAMP_LEN;
 use crate::remote::*;
 use crate::runtime::Time;
@@ -79,18 +79,24 @@ impl Commands {
         }
     }
 
-    /// Puts the value in place of the stub that a read has found. A stub whose
-    /// body is gone stays. It is a miss, and has the stamp that a load needs to replace it.
+    /// Puts the value in place of the stub that a read has found. A stub that is purged, or whose
+    /// body is gone, stays. It is a miss, and has the stamp that a load needs to replace it.
     async fn follow_stub(&self, ask: &Ask, mut fetched: Fetched) -> Result<Fetched, Fault> {
+        let read_again = async || self.reader.get(ask.clone()).await.ok_or_else(Fault::read_failed);
+        // On a cluster, a token that was read beside the stub can be older than the stub.
+        if self.client.is_sharded() && is_purged_stub(&fetched) {
+            fetched = read_again().await?;
+        }
         let mut tried = Vec::new();
         while let Some((stub, key)) = stub_in(&fetched).zip(ask.key)
+            && !is_purged_stub(&fetched)
             && !tried.contains(&stub)
             && tried.len() < MOST_STUBS
         {
             tried.push(stub);
             fetched = match self.bulk.read(&self.names, key, stub).await? {
                 Some(value) => Fetched { entry: Some(value), ..fetched },
-                None => self.reader.get(ask.clone()).await.ok_or_else(Fault::read_failed)?,
+                None => read_again().await?,
             };
         }
         Ok(fetched)
@@ -168,6 +174,16 @@ impl Commands {
 
 fn stub_in(fetched: &Fetched) -> Option<Stub> {
     Stub::parse(fetched.entry.as_deref()?)
+}
+
+/// Whether the stub's namespace or its path or key has been purged, which leaves it in Redis. The purge
+/// of any other tag removes it.
+fn is_purged_stub(fetched: &Fetched) -> bool {
+    let tokens = Stub::tokens_in(fetched.entry.as_deref().unwrap_or_default());
+    let is_gone = |(token, found): (&Token, &TagTokens)| {
+        found.current != Some(*token) && !found.expired.iter().any(|(ended, _)| ended == token)
+    };
+    tokens.iter().zip(&fetched.tokens).take(Key::IMPLICIT_TAGS).any(is_gone)
 }
 
 /// Reads the counter, the time and the members with which a script's reply begins.

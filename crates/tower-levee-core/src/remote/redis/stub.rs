@@ -5,10 +5,11 @@
 //! | 9 | the value's stamp, so that fences work as for any entry |
 //! | 2 | where its bytes are. As a number of tags this is impossible, so a stub never decodes |
 //! | 8 | its length, in hex |
-//! | 8 each | its tokens, for sweeps |
+//! | 8 each | its tokens, so that neither a sweep nor a read of a purged value needs its bytes |
 
 use bytes::Bytes;
 
+use crate::model::Token;
 use crate::remote::format::{self, STAMP_LEN};
 
 /// Nothing longer is written under an entry's name. That bounds the reply to an `MGET`.
@@ -16,6 +17,8 @@ pub(super) const LARGEST_INLINE: usize = 16 << 10;
 
 /// Twice the largest entry that can be configured. A stub that claims more is junk.
 const LONGEST: usize = 512 << 20;
+
+const TOKENS_AT: usize = STAMP_LEN + 2 + 8;
 
 const IN_BODY: [u8; 2] = [0xff, 0xff];
 const IN_PLACE: [u8; 2] = [0xfe, 0xff];
@@ -45,6 +48,11 @@ impl Stub {
             stub.extend(format::tokens_in(value).iter().take(LARGEST_INLINE - stub.len()));
             stub.into()
         })
+    }
+
+    /// The tokens in a stub's `value`. One that `read.lua` has made has none.
+    pub fn tokens_in(value: &[u8]) -> &[Token] {
+        value.get(TOKENS_AT..).unwrap_or_default().as_chunks().0
     }
 
     pub fn parse(value: &[u8]) -> Option<Self> {
