@@ -33,13 +33,15 @@ async fn a_hot_key_never_waits_for_redis() {
 #[tokio::test]
 async fn past_its_memory_ttl_a_copy_is_served_only_if_redis_confirms_it() {
     let rig = Rig::start().await;
-    let site = rig.site().await;
+    let (site, proxy) = rig.proxied(rig.builder()).await;
     site.visit("/item").await;
+    // Otherwise the heartbeat that a read brings forward could confirm the copy first.
+    let _echo = proxy.hold_message(|message| message.mentions("echo"));
     rig.advance(3);
-    assert_eq!(site.visit("/item").await.label(), FROM_REDIS);
+    assert_eq!(site.get("/item").await.label(), FROM_REDIS);
     rig.redis.command(&["DEL", &rig.key('e').await]).await;
     rig.advance(3);
-    assert_eq!(site.visit("/item").await.label(), LOADED);
+    assert_eq!(site.get("/item").await.label(), LOADED);
 }
 
 #[tokio::test]
