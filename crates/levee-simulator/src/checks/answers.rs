@@ -9,6 +9,9 @@ use std::time::Duration;
 use super::findings::{Findings, Rule, Violation};
 use super::history::{Answer, Harm, History, Load, Product, Purge, Read};
 
+/// After this long, a `set` gives up waiting for the fleet.
+const LONGEST_SET: Duration = Duration::from_secs(5);
+
 /// The times that the rules allow for.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
@@ -173,8 +176,11 @@ impl<'a> Judge<'a> {
 
     /// An entry stays fresh longer by as much as the fleet's clock has gone back in its life.
     fn clock_setback(&self, load: &Load, read: &Read) -> Duration {
-        let setbacks = self.history.clock_setbacks.iter();
-        setbacks.filter(|(at, _)| (load.ended..read.ended).contains(at)).map(|(_, by)| by).sum()
+        // A value that is set has been dated at some moment of a call, of which only the end is known.
+        let call = if load.product == Product::Set { LONGEST_SET } else { Duration::ZERO };
+        let (dated, setbacks) =
+            (load.ended.saturating_sub(call), self.history.clock_setbacks.iter());
+        setbacks.filter(|(at, _)| (dated..read.ended).contains(at)).map(|(_, by)| by).sum()
     }
 
     /// The rule by which `read` must not have had a body that `purge` names.
