@@ -6,6 +6,7 @@
 mod advice;
 mod load_task;
 mod many;
+mod nested;
 mod store;
 mod tiers;
 
@@ -16,8 +17,9 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::{Instrument, Span, info_span};
 
-use self::load_task::{LoadTask, OPEN_BODY_WAIT, borrow_slot, run_in_place};
+use self::load_task::{LoadTask, OPEN_BODY_WAIT};
 pub(crate) use self::many::{fetch_many, refresh_many};
+use self::nested::{borrow_slot, run_in_place};
 pub(crate) use self::store::set;
 pub(crate) use self::tiers::Tiers;
 use crate::instance::Parts;
