@@ -73,7 +73,7 @@ impl<S: InnerService<B>, B: Send + 'static> Load for HttpLoad<S, B> {
         let path = match request.extensions().get::<MatchedPath>() {
             _ if config.protocol.has_route_in_path() => path,
             Some(matched) => matched.as_str(),
-            None => path.split('/').nth(1).unwrap_or_default(),
+            None => first_segment(path),
         };
         RouteName { path, limit: config.max_loads.as_ref() }
     }
@@ -222,6 +222,12 @@ impl<S: InnerService<B>, B: Send + 'static> HttpLoad<S, B> {
         let rest = self.run(context).map(|(_, verdict)| verdict).boxed();
         Verdict::Unfinished(Unfinished { head: None, rest })
     }
+}
+
+/// For so short a text, looking at each byte is quicker than `split`.
+fn first_segment(path: &str) -> &str {
+    let rest = path.strip_prefix('/').unwrap_or_default();
+    &rest[..rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len())]
 }
 
 /// How a request went to the origin.

@@ -282,7 +282,8 @@ impl Pipeline {
             (miss.flags.is_head_only, mode, miss.key.as_bytes())
         {
             let (key, route) = (Key::new(url_key, miss.key.subject()), load.route());
-            if let Some(of_get) = self.front.get(key, route, |value| miss.accepts(&**value)).await {
+            let of_get = self.front.get(key, route, |value| miss.accepts(&**value));
+            if let Some(of_get) = Box::pin(of_get).await {
                 return Ok(restore_parameters(replay::from_hit(&of_get, &miss), &miss));
             }
         }

@@ -9,11 +9,15 @@
 //!
 //! Numbers are LEB128.
 
+use std::hash::{BuildHasher, Hash, Hasher};
+
 use bytes::{BufMut, Bytes};
+use foldhash::fast::FixedState;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::codes::{NAMES, VALUES};
 use super::numbers::decimal;
+use super::templates;
 
 /// A `HeaderMap` can always grow to hold this many, whatever their hashes.
 const MOST_FIELDS: usize = 6000;
@@ -91,6 +95,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Whether every field can be unpacked. The methods below rely on that.
+    #[inline]
     pub fn is_valid(self) -> bool {
         let mut rest = self.bytes;
         self.count <= MOST_FIELDS
@@ -99,13 +104,43 @@ impl<'a> Fields<'a> {
     }
 
     /// The fields as a map, whose values are slices of the `payload` that the list is in.
+    #[inline]
     pub fn to_map(self, body_len: usize, payload: &Bytes) -> HeaderMap {
+        let mut map = self.template().cloned().unwrap_or_default();
+        if !self.fill(&mut map, body_len, payload) {
+            map = self.to_new_map(body_len, payload);
+        }
+        map
+    }
+
+    fn template(self) -> Option<&'static HeaderMap> {
+        let mut hasher = FixedState::default().build_hasher();
+        for field in self.iter() {
+            match field.name {
+                Name::Known(name) => std::ptr::hash(name, &mut hasher),
+                Name::Spelled(name) => name.hash(&mut hasher),
+            }
+        }
+        templates::find(hasher.finish(), || self.iter().map(|field| field.name.unpack()))
+    }
+
+    /// Puts the values into `map`, and returns whether that has just their names, in their order.
+    fn fill(self, map: &mut HeaderMap, body_len: usize, payload: &Bytes) -> bool {
+        let mut rest = self.bytes;
+        for (name, value) in map.iter_mut() {
+            let Some(field) = Field::take(&mut rest).filter(|it| it.name.is(name)) else {
+                return false;
+            };
+            *value = field.value(body_len, |value| payload.slice_ref(value));
+        }
+        rest.is_empty()
+    }
+
+    #[cold]
+    fn to_new_map(self, body_len: usize, payload: &Bytes) -> HeaderMap {
         // With room for one more, the map need not rehash when a server adds `Content-Length`.
         let mut map = HeaderMap::with_capacity(self.count + 1);
-        for field in self.iter() {
-            let (name, value) = field.unpack(body_len, |value| payload.slice_ref(value));
-            map.append(name, value);
-        }
+        map.extend(self.iter().map(|it| it.unpack(body_len, |value| payload.slice_ref(value))));
         map
     }
 
@@ -114,11 +149,10 @@ impl<'a> Fields<'a> {
         self.iter().map(move |field| field.unpack(body_len, Bytes::copy_from_slice))
     }
 
-    /// The same for the fields with one name, which must be in [`NAMES`].
+    /// The same for the fields with one name.
     pub fn copies_of(self, wanted: &HeaderName, body_len: usize) -> HeaderMap {
-        let is_wanted = |it: &Field<'_>| matches!(it.name, Name::Known(name) if name == wanted);
         self.iter()
-            .filter(is_wanted)
+            .filter(|it| it.name.is(wanted))
             .map(|it| it.unpack(body_len, Bytes::copy_from_slice))
             .collect()
     }
@@ -168,17 +202,17 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// `share` makes the `Bytes` of a value that is spelled out.
-    #[inline(always)]
     fn unpack(
         self,
         body_len: usize,
         share: impl FnOnce(&[u8]) -> Bytes,
     ) -> (HeaderName, HeaderValue) {
-        let name = match self.name {
-            Name::Known(name) => name.clone(),
-            Name::Spelled(name) => HeaderName::from_bytes(name).expect("a valid name"),
-        };
+        (self.name.unpack(), self.value(body_len, share))
+    }
+
+    /// `share` makes the `Bytes` of a value that is spelled out.
+    #[inline(always)]
+    fn value(&self, body_len: usize, share: impl FnOnce(&[u8]) -> Bytes) -> HeaderValue {
         let mut value = match self.value {
             Value::Known(value) => value.clone(),
             Value::BodyLength => decimal(body_len as u64),
@@ -187,11 +221,28 @@ impl<'a> Field<'a> {
             }
         };
         value.set_sensitive(self.is_sensitive);
-        (name, value)
+        value
     }
 }
 
-#[inline]
+impl Name<'_> {
+    fn unpack(&self) -> HeaderName {
+        match *self {
+            Self::Known(name) => name.clone(),
+            Self::Spelled(name) => HeaderName::from_bytes(name).expect("a valid name"),
+        }
+    }
+
+    #[inline]
+    fn is(&self, other: &HeaderName) -> bool {
+        match *self {
+            Self::Known(name) => name == other,
+            Self::Spelled(name) => name == other.as_str().as_bytes(),
+        }
+    }
+}
+
+#[inline(always)]
 fn take_bytes<'a>(rest: &mut &'a [u8], len: u64) -> Option<&'a [u8]> {
     rest.split_off(..usize::try_from(len).ok()?)
 }
@@ -200,7 +251,18 @@ pub(super) fn put_number(out: &mut Vec<u8>, number: u64) {
     leb128::write::unsigned(out, number).expect("a vector takes any write");
 }
 
-#[inline]
+/// Nearly every number is one byte, which takes a third of the work to read by itself.
+#[inline(always)]
 pub(super) fn take_number(rest: &mut &[u8]) -> Option<u64> {
-    leb128::read::unsigned(rest).ok()
+    let (number, after) = match **rest {
+        [byte @ ..0x80, ref after @ ..] => (byte.into(), after),
+        _ => split_long_number(rest)?,
+    };
+    *rest = after;
+    Some(number)
+}
+
+#[cold]
+fn split_long_number(mut bytes: &[u8]) -> Option<(u64, &[u8])> {
+    Some((leb128::read::unsigned(&mut bytes).ok()?, bytes))
 }

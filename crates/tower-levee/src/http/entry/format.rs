@@ -137,7 +137,9 @@ impl<'a> Packed<'a> {
     }
 
     pub fn is_valid(&self) -> bool {
-        [self.selectors, self.echoed, self.trailers, self.headers].into_iter().all(Fields::is_valid)
+        [&self.selectors, &self.echoed, &self.trailers, &self.headers]
+            .iter()
+            .all(|it| it.is_valid())
     }
 
     pub fn allows_authorization(&self) -> bool {

@@ -5,6 +5,7 @@ mod fields;
 mod first_format;
 pub(super) mod format;
 mod numbers;
+mod templates;
 #[cfg(test)]
 mod tests;
 pub(super) mod unpacked;

@@ -8,6 +8,7 @@ use http::HeaderValue;
 /// The numbers below this have static values.
 const SMALL: usize = 10_000;
 
+#[inline]
 pub(crate) fn decimal(number: u64) -> HeaderValue {
     small(number).unwrap_or_else(|| number.into())
 }

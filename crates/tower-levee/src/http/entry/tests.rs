@@ -111,3 +111,25 @@ fn a_response_with_more_headers_than_a_map_is_sure_to_hold_is_refused() {
         assert_eq!(opened, is_stored.then_some(parts.headers));
     }
 }
+
+#[test]
+fn any_list_of_names_is_unpacked_as_it_was_with_a_template_or_without() {
+    // There are more lists than templates, and every character that a name can have.
+    let odd = (0..=u8::MAX).filter_map(|byte| HeaderName::from_bytes(&[b'x', byte]).ok());
+    let long = (60..70).map(|len| "x".repeat(len).parse().unwrap());
+    let numbered = (0..400).map(|number| format!("x-{number}").parse().unwrap());
+    for (index, name) in odd.chain(long).chain(numbered).enumerate() {
+        // The second response finds what the first has left.
+        for first in [0, 100] {
+            let mut headers = fields(&[("vary", "origin"), ("etag", "\"a\""), ("vary", "accept")]);
+            for number in first..=first + index % 40 {
+                let mut value = HeaderValue::from(number);
+                value.set_sensitive(number == 100);
+                headers.append(&name, value);
+            }
+            let opened =
+                StoredResponse::new(&plain(headers.clone()), None).unwrap().parts().headers;
+            assert_eq!(format!("{opened:?}"), format!("{headers:?}"));
+        }
+    }
+}

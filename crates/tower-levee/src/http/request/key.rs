@@ -145,11 +145,8 @@ pub(crate) fn write_request<B>(
             write_field(key, mark, value);
         }
     }
-    // The order of names does not matter. A stable sort keeps the order of one name's lines.
-    keyed.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
-    for (name, value) in keyed {
-        write_field(key, b'h', name.as_str().as_bytes());
-        key.field(value.as_bytes().trim_ascii());
+    if !keyed.is_empty() {
+        write_headers(key, &mut keyed);
     }
     if has_forwarded {
         write_forwarded(key, request.headers());
@@ -164,6 +161,15 @@ pub(crate) fn write_request<B>(
         write_field(key, b'b', body);
     }
     Ok(flags)
+}
+
+/// The order of names does not matter. A stable sort keeps the order of one name's lines.
+fn write_headers(key: &mut KeyBuf, headers: &mut [(&HeaderName, &HeaderValue)]) {
+    headers.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
+    for (name, value) in headers {
+        write_field(key, b'h', name.as_str().as_bytes());
+        key.field(value.as_bytes().trim_ascii());
+    }
 }
 
 #[inline(always)]
@@ -223,9 +229,10 @@ fn lacks_only_nest_prefix<B>(request: &Request<B>, sent: &str) -> bool {
 
 #[inline]
 fn write_lowercase(key: &mut KeyBuf, text: &[u8]) {
-    // Unlike `any`, a fold has no early exit, so it compiles to checks of many bytes at once.
-    let has_uppercase = text.iter().fold(false, |any, byte| any | byte.is_ascii_uppercase());
-    if has_uppercase { key.field(&text.to_ascii_lowercase()) } else { key.field(text) }
+    // No capital has this bit, and nearly every other character of a host has.
+    const NOT_CAPITAL: u8 = 0x20;
+    let is_lowercase = text.iter().fold(NOT_CAPITAL, |all, byte| all & byte) != 0;
+    if is_lowercase { key.field(text) } else { key.field(&text.to_ascii_lowercase()) }
 }
 
 /// Writes the parameters that are keyed, and returns whether there are others.
