@@ -20,8 +20,8 @@ pub fn entry(data: &[u8]) {
     let Some(record) = values.find_map(|value| format::decode(&key, &value, &config)) else {
         return;
     };
-    let again =
-        format::encode(&key, &record.meta, 0, |out| out.put_slice(&record.payload), &config);
+    let payload = |out: &mut Vec<u8>| out.put_slice(&record.payload);
+    let again = format::encode(&key, &record.meta, record.checked, 0, payload, &config);
     let again = again.with_tokens(&record.tokens);
     assert_eq!(format::decode(&key, &again, &config).as_ref(), Some(&record));
 

@@ -9,7 +9,7 @@ use tracing::instrument::WithSubscriber;
 
 use crate::api::InvalidateError;
 use crate::config::Config;
-use crate::invalidation::{Ledger, Membership, Purges};
+use crate::invalidation::{Ledger, Membership, Purges, Validator};
 use crate::load::{BodyBudget, Flights, Found, HitForPass, Landing, Leases, OriginSlots, Routes};
 use crate::memory::Memory;
 use crate::model::{PurgeKind, Tag};
@@ -30,6 +30,7 @@ pub(crate) struct Parts {
     pub ledger: Arc<Ledger>,
     pub purges: Arc<Purges>,
     pub link: Arc<Link>,
+    pub validator: Validator,
     /// Reads and loads have flights of their own, so that a request which Redis can answer never
     /// waits for a slow refresh.
     pub reads: Flights<Found>,
@@ -66,6 +67,7 @@ impl Instance {
         let background = Tasks::new(config.executor.clone());
         let parts = Arc::new(Parts {
             memory: Memory::new(config.memory_capacity),
+            validator: Validator::new(purges.clone(), ledger.clone()),
             reads: Flights::new(),
             loads: Flights::new(),
             hit_for_pass: HitForPass::new(ledger.clone()),

@@ -25,7 +25,7 @@ pub(crate) use self::tiers::Tiers;
 use crate::instance::Parts;
 use crate::load::*;
 use crate::memory::{MemoryEntry, RefreshClaim};
-use crate::model::{Freshness, Source, Upkeep, may_serve};
+use crate::model::{Freshness, Key, Source, Upkeep, may_serve};
 use crate::telemetry::Meter;
 
 /// Shows `visit` the entry in memory. A hit ends here, without waiting or allocating.
@@ -83,25 +83,27 @@ impl Pipeline {
         Self { tiers, seat: None }
     }
 
-    /// Answers from either tier, from another request's load, or from the request's own.
-    pub async fn fetch<L: Load>(self, load: L, mode: FetchMode) -> Answer<L> {
-        if self.tiers.is_being_loaded_around() {
-            let answers = Box::pin(run_in_place(vec![(self.tiers, load)], None)).await;
-            return answers.into_iter().next().expect("each key has an answer");
-        }
-        let may_guess = mode == FetchMode::Shared;
-        let guess = may_guess.then(|| self.tiers.guess_empty()).flatten();
-        self.fetch_after(guess, load, mode).await
+    pub fn key(&self) -> &Key {
+        self.tiers.key()
     }
 
-    /// The same for a request that may have `read` both tiers already, or guessed what they have.
-    async fn fetch_after<L: Load>(
-        mut self,
-        mut read: Option<Found>,
+    /// Answers from either tier, from another request's load, or from the request's own.
+    ///
+    /// The request of a batch has `read` both tiers already.
+    pub async fn fetch<L: Load>(
+        &mut self,
         mut load: L,
         mode: FetchMode,
+        mut read: Option<Found>,
     ) -> Answer<L> {
+        if self.tiers.is_being_loaded_around() {
+            let answers = Box::pin(run_in_place(vec![(self.tiers.clone(), load)], None)).await;
+            return answers.into_iter().next().expect("each key has an answer");
+        }
         let is_shared = mode == FetchMode::Shared;
+        if is_shared && read.is_none() {
+            read = self.tiers.guess_empty();
+        }
         loop {
             let is_pass = is_shared && self.tiers.is_marked_for_pass();
             let mut found = match read.take() {
@@ -231,7 +233,8 @@ impl Pipeline {
         self.seat.iter().for_each(Seat::stand_aside);
         // A flight can use up the load timeout twice: on another instance's lease, then on its own
         // load. A waiter allows it once, plus the other waits, so that a hung load times out first.
-        let longest = config.load_timeout + config.origin_wait + config.redis_timeout;
+        // That for a slot doubles at most while Redis is slow.
+        let longest = config.load_timeout + 2 * config.origin_wait + config.redis_timeout;
         let (mut patience, mut otherwise) = match tiers.patience() {
             Some(patience) if patience < longest => (patience, Landing::LoadAlone),
             _ => (longest, Landing::Refused(Refusal::TimedOut)),

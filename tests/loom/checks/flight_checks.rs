@@ -37,7 +37,7 @@ fn land(
         }
     }
     assert!(leaders.len() <= 1, "the key has {} leaders", leaders.len());
-    leaders.into_iter().for_each(|flight| _ = flight.land(outcome));
+    leaders.into_iter().for_each(|mut flight| flight.land(&outcome));
     waiters.iter_mut().map(Receiver::try_recv).collect()
 }
 
@@ -50,10 +50,10 @@ pub fn one_of_those_who_join_together_leads_and_the_rest_get_its_outcome() {
 
 pub fn joining_during_a_landing_gets_the_outcome_or_a_new_flight() {
     let flights = Arc::new(Flights::new());
-    let (flight, mut early) = (lead(&flights), wait(&flights));
+    let (mut flight, mut early) = (lead(&flights), wait(&flights));
     let late = [(); 2].map(|()| spawn(&flights, join));
 
-    flight.land("first");
+    flight.land(&"first");
     assert_eq!(early.try_recv(), Ok("first"));
     let heard = land(late.map(Thread::join), "second");
     assert!(
@@ -65,7 +65,7 @@ pub fn joining_during_a_landing_gets_the_outcome_or_a_new_flight() {
 
 pub fn a_dropped_leader_sends_its_waiters_back_and_one_takes_over() {
     let flights = Arc::new(Flights::new());
-    let flight = lead(&flights);
+    let mut flight = lead(&flights);
     let requests = [(); 2].map(|()| spawn(&flights, join));
 
     drop(flight);
@@ -81,36 +81,36 @@ pub fn a_dropped_leader_sends_its_waiters_back_and_one_takes_over() {
 
 pub fn a_waiter_who_hangs_up_takes_no_other_with_it() {
     let flights = Arc::new(Flights::new());
-    let flight = lead(&flights);
+    let mut flight = lead(&flights);
     let impatient = spawn(&flights, |flights| (0..2).for_each(|_| drop(wait(flights))));
 
     // Enough join to fill the list, which is when it is cleared of those who hung up.
     let mut waiters = [(); 4].map(|()| wait(&flights));
     impatient.join();
-    flight.land("loaded");
+    flight.land(&"loaded");
     assert_eq!(waiters.each_mut().map(Receiver::try_recv), [const { Ok("loaded") }; 4]);
 }
 
 pub fn joining_during_a_publication_gets_the_head_and_rejoining_gets_the_outcome() {
     let flights = Arc::new(Flights::new());
-    let flight = lead(&flights);
+    let mut flight = lead(&flights);
     let waiters = [(); 2].map(|()| spawn(&flights, wait));
 
     flight.publish("head");
     assert_eq!(waiters.map(|waiter| waiter.join().try_recv()), [Ok("head"), Ok("head")]);
     let mut rest = flights.rejoin(&key()).expect("the flight has not landed");
     assert_eq!(rest.try_recv(), Err(TryRecvError::Empty));
-    flight.land("whole");
+    flight.land(&"whole");
     assert_eq!(rest.try_recv(), Ok("whole"));
 }
 
 pub fn rejoining_during_a_landing_gets_the_outcome_or_finds_no_flight() {
     let flights = Arc::new(Flights::new());
-    let flight = lead(&flights);
+    let mut flight = lead(&flights);
     flight.publish("head");
     let rejoining = spawn(&flights, |flights| flights.rejoin(&key()));
 
-    flight.land("whole");
+    flight.land(&"whole");
     if let Some(mut rest) = rejoining.join() {
         assert_eq!(rest.try_recv(), Ok("whole"));
     }

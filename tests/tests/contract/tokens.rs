@@ -86,13 +86,13 @@ async fn a_soft_purge_keeps_the_last_sixteen_tokens_until_a_purge(tier: &Tier) {
     let mut expired = Vec::new();
     for time in 1..=18 {
         let token = client.take_tokens(KEY, &[], &[tag], LONG).await.unwrap()[0];
-        assert_eq!(read().await, TagTokens { current: Some(token), expired: expired.clone() });
+        assert_eq!(read().await, TagTokens { current: Some(token), expired: expired[..].into() });
         expire(time).await;
         // With no token to end, this one leaves no trace.
         expire(100).await;
         expired.insert(0, (token, Time(time)));
         expired.truncate(16);
-        assert_eq!(read().await, TagTokens { current: None, expired: expired.clone() });
+        assert_eq!(read().await, TagTokens { current: None, expired: expired[..].into() });
     }
     client.remove(&[tag]).await;
     assert_eq!(read().await, TagTokens::default());

@@ -73,15 +73,15 @@ async fn a_large_entry_that_another_instance_replaced_is_fetched() {
 }
 
 #[tokio::test]
-async fn a_redis_hit_is_one_command_and_one_more_with_tags() {
+async fn a_redis_hit_is_one_command_with_tags_or_without() {
     let rig = Rig::start().await;
     let (writer, (reader, proxy)) = (rig.site().await, quiet(&rig).await);
-    for (uri, commands) in [("/plain", 1), ("/tagged?tags=a,b,c", 2)] {
+    for uri in ["/plain", "/tagged?tags=a,b,c"] {
         writer.visit(uri).await;
         proxy.reset_record();
         assert_eq!(reader.visit(uri).await.label(), FROM_REDIS);
         assert_eq!(reader.visit(uri).await.label(), FROM_MEMORY);
-        assert_eq!(proxy.commands().len(), commands);
+        assert_eq!(proxy.commands().len(), 1);
     }
 }
 

@@ -8,16 +8,39 @@ use rand::{RngExt, SeedableRng};
 use crate::TAGGED;
 
 #[tokio::test]
-async fn an_entry_is_a_miss_once_any_of_its_tokens_is_evicted() {
+async fn an_entry_that_the_bus_cannot_vouch_for_is_a_miss_once_any_of_its_tokens_is_evicted() {
     let rig = Rig::start().await;
-    rig.site().await.visit(TAGGED).await;
+    let purger = rig.site().await;
+    purger.visit(TAGGED).await;
     let tokens = rig.keys('t').await;
     assert_eq!(tokens.len(), 3, "of the namespace, the path and the tag");
     for token in tokens {
+        // The instances that start after this cannot find out what it named.
+        purger.invalidate_tag("unrelated").await.unwrap();
+        rig.redis.command(&["DEL", "levee:test:bus-log{levee:test:bus}"]).await;
         assert!(rig.site().await.has(TAGGED).await);
         rig.redis.command(&["DEL", &token]).await;
         assert_eq!(rig.site().await.visit(TAGGED).await.label(), LOADED);
     }
+}
+
+#[tokio::test]
+async fn any_other_needs_only_the_token_of_the_namespace_and_can_still_be_purged() {
+    let rig = Rig::start().await;
+    let [writer, reader] = rig.sites(rig.builder()).await;
+    writer.visit(TAGGED).await;
+    let namespace = format!("levee:test:t:{{{:032}}}", 0);
+    for token in rig.keys('t').await.iter().filter(|&token| *token != namespace) {
+        rig.redis.command(&["DEL", token]).await;
+    }
+    assert_eq!(reader.visit(TAGGED).await.label(), FROM_REDIS);
+
+    writer.invalidate_tag("a").await.unwrap();
+    assert_eq!(rig.keys('e').await.len(), 1, "without its token, it is not swept");
+    assert_eq!(reader.visit(TAGGED).await.label(), LOADED);
+
+    rig.redis.command(&["DEL", &namespace]).await;
+    assert_eq!(rig.site().await.visit(TAGGED).await.label(), LOADED);
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ mod reconnects;
 mod replay;
 mod soft_purges;
 mod stage;
+mod vouching;
 mod warm_reads;
 mod writes;
 

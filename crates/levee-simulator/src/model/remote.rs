@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, try_join, try_join_all};
+use futures_util::future::{BoxFuture, try_join_all, try_join3};
 use futures_util::stream;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
@@ -146,7 +146,8 @@ impl Remote for Client {
         if !self.is_sharded() {
             return wire.on_shard(0, move |server| {
                 let tokens = tags.into_iter().map(|tag| server.tokens(tag)).collect();
-                Ok(Fetched { tokens, entry: key.and_then(|key| server.entry(key)) })
+                let (entry, counter) = (key.and_then(|key| server.entry(key)), server.counter());
+                Ok(Fetched { tokens, entry, counter })
             });
         }
         let token = |tag| wire.on_token(tag, move |server| Ok(server.tokens(tag)));
@@ -154,9 +155,10 @@ impl Remote for Client {
             let Some(key) = key else { return Ok(None) };
             wire.on_entry(key, move |server| Ok(server.entry(key))).await
         };
-        let both = try_join(try_join_all(tags.into_iter().map(token)), entry);
+        let all = try_join3(try_join_all(tags.into_iter().map(token)), entry, self.counter());
         Box::pin(async move {
-            both.await.map(|(tokens, entry)| Fetched { tokens: tokens.into(), entry })
+            let (tokens, entry, counter) = all.await?;
+            Ok(Fetched { tokens: tokens.into(), entry, counter })
         })
     }
 

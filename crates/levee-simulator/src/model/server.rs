@@ -254,8 +254,9 @@ impl Server {
         let now = self.now();
         if let PurgeKind::Expire(time) = kind {
             if let Some(TagTokens { current, expired }) = self.data.tokens.get(&tag, now) {
-                expired.splice(..0, current.take().map(|token| (token, time)));
-                expired.truncate(MOST_EXPIRED_TOKENS);
+                let latest = current.take().map(|token| (token, time));
+                let all = latest.into_iter().chain(expired.iter().copied());
+                *expired = all.take(MOST_EXPIRED_TOKENS).collect();
             }
             return Vec::new();
         }

@@ -94,10 +94,11 @@ impl FrontEnd {
     /// Answers a request from either tier, from another request's load, or from its own.
     pub async fn fetch<L: Load>(&self, key: Key, load: L, mode: FetchMode) -> Answer<L> {
         self.cache.instance().start();
-        let tiers = self.tiers(key, load.route()).for_load::<L>().expecting(load.likely_tags());
-        let key = tiers.key().clone();
-        let answer = Pipeline::new(tiers).fetch(load, mode).await;
-        self.count(&answer, &key);
+        let mut pipeline = Pipeline::new(
+            self.tiers(key, load.route()).for_load::<L>().expecting(load.likely_tags()),
+        );
+        let answer = pipeline.fetch(load, mode, None).await;
+        self.count(&answer, pipeline.key());
         answer
     }
 

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
+use super::backlog::Backlog;
 use super::in_progress::PurgesInProgress;
 use super::journal::Journal;
 use super::ledger::Ledger;
@@ -30,6 +31,7 @@ pub(crate) struct Bus {
     id: MemberId,
     batches: AtomicU64,
     journal: Mutex<Journal>,
+    backlog_wanted: Notify,
     in_progress: PurgesInProgress,
     owed_acks: OwedAcks,
     ledger: Arc<Ledger>,
@@ -43,6 +45,7 @@ impl Bus {
             id,
             batches: AtomicU64::new(0),
             journal: Mutex::default(),
+            backlog_wanted: Notify::new(),
             in_progress: PurgesInProgress::default(),
             owed_acks: OwedAcks::default(),
             ledger,
@@ -97,7 +100,7 @@ impl Bus {
     }
 
     fn apply(&self, position: Position, announcement: &Announcement, journal: &mut Journal) {
-        let now = self.config.clock.unmoved();
+        let (now, in_ledger) = (self.config.clock.unmoved(), self.ledger.position());
         let is_own = announcement.batch.wrapping_sub(self.id) < self.batches.load(SeqCst);
         // Our own purges count again, since a read may have found the old entries until now. But
         // the entry that supersedes the others is the one that we hold.
@@ -105,7 +108,7 @@ impl Bus {
             self.ledger.record(&announcement.tags, announcement.kind);
         }
         self.in_progress.note(announcement, now, self.config.purge_timeout());
-        journal.push(position, announcement, is_own.then_some(now));
+        journal.push(position, in_ledger, announcement, is_own.then_some(now));
     }
 
     /// Returns once the ledger covers every announcement up to `counter`. What the subscription
@@ -201,6 +204,32 @@ impl Bus {
         self.ledger.record(&[Tag::NAMESPACE], PurgeKind::Remove);
         self.config.telemetry.add(Counter::Gaps, 1);
         contain_panic(|| tracing::debug!("a gap on the bus drops this instance's memory"));
+    }
+
+    /// Whether it is certain that no announcement after `since` and up to `counter` has named one of `tags`.
+    pub fn has_spared(&self, tags: &[Tag], since: Position, counter: Position) -> bool {
+        if since == counter {
+            return true;
+        }
+        let journal = self.journal();
+        if journal.missing_backlog().is_some_and(|end| end.has_reached(since) && end != since) {
+            self.backlog_wanted.notify_one();
+        }
+        let since = journal.backlog().and_then(|it| it.spares_until(tags, since)).unwrap_or(since);
+        let in_ledger = journal.in_ledger(since, counter);
+        drop(journal);
+        since == counter
+            || in_ledger.is_some_and(|since| !self.ledger.has_changed_since(tags, since))
+    }
+
+    /// Reads the backlog when an entry needs it. That only saves round trips, so it is tried once.
+    pub(super) async fn supply_backlog(&self, session: &Session) -> Fault {
+        loop {
+            self.backlog_wanted.notified().await;
+            let Some(end) = self.journal().missing_backlog() else { continue };
+            let backlog = Backlog::read(session, end).await;
+            self.journal().set_backlog(end, backlog.unwrap_or_else(|_| Backlog::empty(end)));
+        }
     }
 
     /// Whether a purge of one of `tags` is between its two announcements.

@@ -1,9 +1,10 @@
-//! The announcements that this instance has heard lately, so that it can repeat those that Redis
-//! loses in a restart or a failover.
+//! The announcements that this instance has heard lately. With them it can repeat those that Redis
+//! loses in a restart or a failover, and find a position of the bus in its ledger.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::backlog::Backlog;
 use crate::model::{PurgeKind, Tag};
 use crate::remote::{Announcement, Position};
 use crate::runtime::Time;
@@ -22,10 +23,14 @@ pub(super) struct Journal {
     whole_since: Option<Position>,
     /// The number of those.
     whole_len: usize,
+    /// What came before them, once it has been read.
+    backlog: Option<Backlog>,
 }
 
 struct Heard {
     position: Position,
+    /// The ledger's position just before it.
+    in_ledger: u64,
     batch: u64,
     /// Empty if it changed nothing in Redis.
     tags: Box<[Tag]>,
@@ -34,25 +39,55 @@ struct Heard {
 }
 
 impl Journal {
-    pub fn push(&mut self, position: Position, announcement: &Announcement, sent_at: Option<Time>) {
+    pub fn push(
+        &mut self,
+        position: Position,
+        in_ledger: u64,
+        announcement: &Announcement,
+        sent_at: Option<Time>,
+    ) {
         let changed_redis = announcement.kind != PurgeKind::Supersede;
         let tags: Box<[Tag]> = if changed_redis { announcement.tags[..].into() } else { [].into() };
         self.tag_count += tags.len();
         self.whole_len += 1;
-        self.heard.push_back(Heard { position, batch: announcement.batch, tags, sent_at });
+        self.heard.push_back(Heard {
+            position,
+            in_ledger,
+            batch: announcement.batch,
+            tags,
+            sent_at,
+        });
         while (self.heard.len() > MOST_ANNOUNCEMENTS || self.tag_count > MOST_TAGS)
             && let Some(oldest) = self.heard.pop_front()
         {
             self.tag_count -= oldest.tags.len();
             if self.whole_len > self.heard.len() {
                 (self.whole_since, self.whole_len) = (Some(oldest.position), self.heard.len());
+                // The log reaches back no further than a full journal.
+                self.backlog = Some(Backlog::empty(oldest.position));
             }
         }
     }
 
     /// Announcements were missed, and the next one follows `position`.
     pub fn restart_at(&mut self, position: Position) {
-        (self.whole_since, self.whole_len) = (Some(position), 0);
+        (self.whole_since, self.whole_len, self.backlog) = (Some(position), 0, None);
+    }
+
+    pub fn backlog(&self) -> Option<&Backlog> {
+        self.backlog.as_ref()
+    }
+
+    /// Where its backlog would end, if it has none yet.
+    pub fn missing_backlog(&self) -> Option<Position> {
+        self.whole_since.filter(|_| self.backlog.is_none())
+    }
+
+    /// Takes the backlog that ends at `end`, unless the journal has moved on while that was read.
+    pub fn set_backlog(&mut self, end: Position, backlog: Backlog) {
+        if self.missing_backlog() == Some(end) {
+            self.backlog = Some(backlog);
+        }
     }
 
     /// The batch of the announcement at `position`, if that was heard since the last restart.
@@ -60,6 +95,13 @@ impl Journal {
         self.after(Position { number: position.number.checked_sub(1)?, ..position })?
             .next()
             .map(|heard| heard.batch)
+    }
+
+    /// The ledger's position before the announcements that followed `position`, if there were any and
+    /// `counter` is the last of them.
+    pub fn in_ledger(&self, position: Position, counter: Position) -> Option<u64> {
+        let is_up_to_date = self.heard.back()?.position == counter;
+        self.after(position).filter(|_| is_up_to_date)?.next().map(|heard| heard.in_ledger)
     }
 
     /// The tags of all that followed `position`, but for the announcements that `is_kept` accepts.
@@ -112,7 +154,12 @@ mod tests {
         for number in since + 1..=until {
             let (kind, tags) = (PurgeKind::Remove, vec![tag(number)]);
             let purge = Announcement { batch: number, is_first: false, kind, reply_to: None, tags };
-            journal.push(at(number), &purge, Some(Time(0) + Duration::from_secs(number)));
+            journal.push(
+                at(number),
+                10 * number,
+                &purge,
+                Some(Time(0) + Duration::from_secs(number)),
+            );
         }
         journal
     }
@@ -131,6 +178,16 @@ mod tests {
             [5, 6, 8, 9].map(|number| journal.batch_at(at(number))),
             [None, Some(6), Some(8), None]
         );
+    }
+
+    #[test]
+    fn it_finds_a_position_in_the_ledger_only_if_it_has_all_from_there_to_the_counter() {
+        let mut journal = journal(5, 8);
+        let found = [4, 5, 7, 9].map(|number| journal.in_ledger(at(number), at(8)));
+        assert_eq!(found, [None, Some(60), Some(80), None]);
+        assert_eq!([7, 9].map(|counter| journal.in_ledger(at(5), at(counter))), [None, None]);
+        journal.restart_at(at(6));
+        assert_eq!([5, 6, 7].map(|number| journal.in_ledger(at(number), at(8))), [None; 3]);
     }
 
     #[test]

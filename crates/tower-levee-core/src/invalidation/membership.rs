@@ -17,7 +17,7 @@ use super::owed_acks;
 use super::purges::Purges;
 use super::recovery::{Arrival, Witness, recover};
 use crate::config::Config;
-use crate::model::{Tag, jittered};
+use crate::model::jittered;
 use crate::remote::{
     Breaker, Connection, Connector, Fault, Link, Message, Position, Server, Session,
 };
@@ -101,9 +101,7 @@ impl Membership {
         let Connection { remote, mut messages, driver } =
             self.connector.connect(self.link.id()).await?;
         let is_witness = self.witness.lock().can_vouch(began, clock.unmoved());
-        let unsent = self.purges.unsent().clone();
-        let find_queued = Box::new(move |tags: &[Tag]| unsent.find_overdue(tags));
-        let session = Arc::new(Session::new(remote, find_queued, self.config.clone()));
+        let session = Arc::new(Session::new(remote, self.config.clone()));
 
         let first_echo = self.heartbeat.first_echo(&session, &mut messages);
         let (position, servers) = tokio::join!(first_echo, session.servers());
@@ -144,6 +142,8 @@ impl Membership {
                 fault = self.purges.send_continually(&session) => fault,
                 fault = self.heartbeat.beat_continually(&session, &servers, breaker) => fault,
                 fault = self.bear_witness() => fault,
+                // An observer reads too few entries to gain by it.
+                fault = self.purges.bus().supply_backlog(&session), if !self.config.is_observer => fault,
             }
         };
         tokio::select! {

@@ -85,10 +85,9 @@ impl<T: Clone> Flight<T> {
         send_to_all(senders, &early);
     }
 
-    /// Gives `outcome` to every waiter, and back. The next request for the key starts a new flight.
-    pub fn land(mut self, outcome: T) -> T {
-        send_to_all(self.end(), &outcome);
-        outcome
+    /// Gives `outcome` to every waiter. The next request for the key starts a new flight.
+    pub fn land(&mut self, outcome: &T) {
+        send_to_all(self.end(), outcome);
     }
 
     fn end(&mut self) -> Option<Vec<oneshot::Sender<T>>> {

@@ -64,8 +64,7 @@ impl Leases {
         // Listen first, because the holder can finish right after Redis has refused us.
         let waiter = session.wait_for_lease(key);
         let holder = self.config.random.draw();
-        let grant =
-            session.send(|remote| remote.acquire(key, seen.clone(), holder, self.config.lease));
+        let grant = session.send(|remote| remote.acquire(key, seen, holder, self.config.lease));
         Ok(match grant.await? {
             Grant::Granted => {
                 let lease = Some((self.hold(key, holder), seen));

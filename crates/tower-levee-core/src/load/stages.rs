@@ -136,8 +136,8 @@ impl<L: Load> Party<L> {
     }
 
     pub fn land(&mut self, landing: &Landing) {
-        if let Some(flight) = self.flight.take() {
-            flight.land(landing.clone());
+        if let Some(mut flight) = self.flight.take() {
+            flight.land(landing);
         }
     }
 }

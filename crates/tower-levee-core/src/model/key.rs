@@ -39,6 +39,19 @@ impl KeyBuf {
     /// Adds a field, behind its length.
     #[inline]
     pub fn field(&mut self, field: &[u8]) {
+        const _: () = assert!(INLINE < u8::MAX as usize);
+        match self.inline.get_mut(self.len..).and_then(|room| room.get_mut(..=field.len())) {
+            Some([len, room @ ..]) => {
+                *len = field.len() as u8;
+                room.copy_from_slice(field);
+                self.len += 1 + field.len();
+            }
+            _ => self.spill_field(field),
+        }
+    }
+
+    #[cold]
+    fn spill_field(&mut self, field: &[u8]) {
         match u8::try_from(field.len()) {
             Ok(len) if len < u8::MAX => self.mark(len),
             _ => {

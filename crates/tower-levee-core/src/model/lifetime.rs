@@ -67,8 +67,8 @@ pub(crate) struct XFetch {
 impl XFetch {
     /// While an entry has more time left than this, no draw can fire, so hits need not make one.
     pub fn horizon(&self) -> Duration {
-        let reach = Duration::try_from_secs_f64(self.scale() * LARGEST_DRAW);
-        reach.unwrap_or(Duration::MAX).max(self.certain()).min(self.life / 2)
+        let reach = Duration::from_nanos((self.scale() * LARGEST_DRAW * 1e9) as u64);
+        reach.max(self.certain()).min(part(self.life, 2))
     }
 
     /// Whether a hit with `left` to live refreshes, given `draw` in `0..1`.
@@ -84,13 +84,19 @@ impl XFetch {
     /// The window in which every hit refreshes. With the draw alone, an entry that loads quickly
     /// would usually expire before it is refreshed.
     fn certain(&self) -> Duration {
-        (self.load_time * 3).max(self.life / 10)
+        (self.load_time * 3).max(part(self.life, 10))
     }
 }
 
 /// How often a copy that is being read looks in on Redis: about ten times in its life at most.
 pub(crate) fn visit_interval(life: Duration, memory_ttl: Duration) -> Duration {
-    (life / 10).max(memory_ttl * 3 / 4)
+    part(life, 10).max(memory_ttl - part(memory_ttl, 4))
+}
+
+/// Unlike `Duration`'s own division, this is inlined, and so needs no division instruction.
+#[inline]
+fn part(whole: Duration, parts: u64) -> Duration {
+    Duration::from_nanos(u64::try_from(whole.as_nanos()).unwrap_or(u64::MAX) / parts)
 }
 
 /// While Redis is away, a copy is reloaded this long before its memory TTL ends.

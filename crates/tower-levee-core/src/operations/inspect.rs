@@ -13,8 +13,8 @@ use super::merge::{MOST_NAMES, MOST_ROWS, merge_entries};
 use super::overview::key_info;
 use super::reports::EntryInfo;
 use crate::instance::Parts;
+use crate::invalidation::{Validity, Wanted};
 use crate::model::{Entry, EntryMeta, Key, Tag};
-use crate::remote::{Validity, Wanted};
 use crate::runtime::Time;
 use crate::telemetry::Subject;
 
@@ -98,7 +98,8 @@ fn usable(parts: &Parts, entry: Arc<Entry>) -> Option<Sighting> {
 async fn in_redis(parts: &Parts, key: Key) -> Option<Sighting> {
     let key = key.for_release(parts.config.release.as_deref());
     let wanted = Wanted { key: &key, copy: None, likely_tags: &[] };
-    let (record, validity) = parts.purges.usable_session()?.read(wanted).await.ok()?.record?;
+    let session = parts.purges.usable_session()?;
+    let (record, validity) = parts.validator.read(&session).one(&wanted).await.ok()?.record?;
     let mut fresh_until = record.meta.loaded_at + record.meta.lifetime.fresh;
     if let Validity::Expired(time) = validity {
         fresh_until = fresh_until.min(time);

@@ -192,7 +192,7 @@ impl LoadTask {
     async fn take_turn(&self, audience: Audience, slot: Option<Arc<SharedSlot>>) -> Turn {
         let tiers = &self.tiers;
         let permit = if audience == Audience::Alone {
-            let seen = self.found.stamp.clone().unwrap_or_default();
+            let seen = self.found.stamp.unwrap_or_default();
             permit_without_lease(tiers, Fence::Unchanged(seen))
         } else {
             self.check_for_newer()?;
@@ -267,8 +267,8 @@ impl LoadTask {
             return self.take_lease(audience, &self.found).await;
         }
         // Both run to their end, because a lease that is granted to nobody would hold up the fleet.
-        let (found, lease) =
-            join(self.tiers.read_redis(None), self.take_lease(audience, &self.found)).await;
+        let (lease, found) =
+            join(self.take_lease(audience, &self.found), self.tiers.read_redis(None)).await;
         let is_wrong = found.stamp.as_ref().is_some_and(|stamp| *stamp != Stamp::default());
         match (&found.entry, lease) {
             // It may be a hit, or else be able to stand in or be revalidated.
@@ -288,9 +288,9 @@ impl LoadTask {
     ) -> Result<Option<WritePermit>, Landing> {
         let (tiers, Parts { purges, leases, memory, hit_for_pass, .. }) =
             (&self.tiers, self.tiers.parts());
-        let (start, mut seen) = (tiers.start(), found.stamp.clone());
+        let (start, mut seen) = (tiers.start(), found.stamp);
         let (mut useless_entries, mut is_polling) = (0, false);
-        while let Some((session, stamp)) = purges.usable_session().zip(seen.clone()) {
+        while let Some((session, stamp)) = purges.usable_session().zip(seen) {
             let is_tired =
                 is_polling && tiers.patience().is_some_and(|it| tiers.now() - start.time >= it);
             if useless_entries == MOST_USELESS_ENTRIES || is_tired {
@@ -298,13 +298,8 @@ impl LoadTask {
             }
             let asked = tiers.start();
             let stand_aside = || self.seat.iter().for_each(Seat::stand_aside);
-            let attempt = leases.attempt(
-                &session,
-                tiers.key().name(),
-                stamp.clone(),
-                is_polling,
-                stand_aside,
-            );
+            let attempt =
+                leases.attempt(&session, tiers.key().name(), stamp, is_polling, stand_aside);
             let outcome = match attempt.await {
                 Ok(LeaseAttempt::Granted(permit)) => {
                     tiers.note_redis_wait(asked);

@@ -33,9 +33,8 @@ pub(crate) async fn fetch_many<L: Load>(
 
     let seats = Seat::all(missed.iter().map(|&(index, ..)| index).collect());
     let fetches = missed.into_iter().zip(seats).map(|((index, tiers, found), seat)| {
-        let pipeline = Pipeline { tiers, seat: Some(seat) };
-        let fetch = pipeline.fetch_after(Some(found), load(index), FetchMode::Shared);
-        async move { (index, fetch.await) }
+        let (mut pipeline, load) = (Pipeline { tiers, seat: Some(seat) }, load(index));
+        async move { (index, pipeline.fetch(load, FetchMode::Shared, Some(found)).await) }
     });
     for (index, answer) in join_all(fetches.collect::<Vec<_>>()).await {
         answers[index] = Some(answer);

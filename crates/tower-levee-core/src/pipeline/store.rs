@@ -217,7 +217,7 @@ async fn write(parts: &Parts, entry: &Entry, encode: Encode, permit: &WritePermi
     if is_overtaken() {
         return None;
     }
-    let value = session.encode(entry, encode);
+    let value = session.encode(entry, heard, encode);
     let (tokens, stored) = session.store(entry, &value, &fence, heard).await.ok()?;
     let tokens = entry.tokens().get_or_init(|| tokens);
     match stored {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::instance::Parts;
+use crate::invalidation::{Reading, Validity, Wanted};
 use crate::load::*;
 use crate::memory::RefreshClaim;
 use crate::model::{AnyValue, Entry, Key, Source, Start, Tag, Trust, may_serve};
-use crate::remote::{Reading, Record, Session, Stamp, Validity, Wanted};
+use crate::remote::{Record, Session, Stamp};
 use crate::runtime::Time;
 use crate::telemetry::{Event, Meter};
 
@@ -132,8 +133,9 @@ impl Tiers {
         let wanted = keys.iter().zip(&copies).map(|(Missed { key, likely_tags, .. }, copy)| {
             Wanted { key, copy: copy.as_deref(), likely_tags }
         });
-        let wanted = &wanted.collect::<Vec<_>>();
-        let read = |session: Arc<Session>| async move { session.read_many(wanted).await };
+        let (wanted, validator) = (&wanted.collect::<Vec<_>>(), &self.parts.validator);
+        let read =
+            |session: Arc<Session>| async move { validator.read(&session).many(wanted).await };
         let readings = if has_redis { self.parts.purges.on_session(read).await } else { None };
         self.note_redis_wait(start);
 
@@ -155,8 +157,12 @@ impl Tiers {
         }
         loop {
             let found = match self.parts.reads.join(&self.key) {
-                Role::Leader(flight) => Some(flight.land(self.read_redis(copy).await)),
-                Role::Waiter(flight) => flight.await.ok(),
+                Role::Leader(ref mut flight) => {
+                    let found = self.read_redis(copy).await;
+                    flight.land(&found);
+                    Some(found)
+                }
+                Role::Waiter(ref mut flight) => flight.await.ok(),
             };
             match found {
                 Some(found) if !found.entry.as_ref().is_some_and(|entry| self.is_purged(entry)) => {
@@ -188,10 +194,12 @@ impl Tiers {
     }
 
     pub async fn read_redis(&self, copy: Option<Arc<Entry>>) -> Found {
-        let (purges, start) = (&self.parts.purges, self.start());
+        let (Parts { purges, validator, .. }, start) = (&*self.parts, self.start());
         let wanted =
-            Wanted { key: &self.key, copy: copy.as_deref(), likely_tags: &self.likely_tags };
-        let reading = purges.on_session(|session| async move { session.read(wanted).await }).await;
+            &Wanted { key: &self.key, copy: copy.as_deref(), likely_tags: &self.likely_tags };
+        let read =
+            |session: Arc<Session>| async move { validator.read(&session).one(wanted).await };
+        let reading = purges.on_session(read).await;
         self.note_redis_wait(start);
         self.absorb(reading, copy, start)
     }
@@ -235,12 +243,14 @@ impl Tiers {
 
     /// Decodes what a read found, and copies it into memory.
     fn promote(&self, record: Record, validity: Validity, start: Start) -> Option<Arc<Entry>> {
-        let Record { mut meta, tokens, payload } = record;
+        let Record { mut meta, tokens, payload, .. } = record;
         // A codec that panics on these bytes would fail every request until they expire.
         let (value, size) = catch_unwind(AssertUnwindSafe(|| (self.decode)(&payload))).ok()??;
         self.route.note_stored();
         // Redis's clock can step back.
-        meta.loaded_at = meta.loaded_at.min(self.now());
+        if meta.loaded_at > start.time {
+            meta.loaded_at = meta.loaded_at.min(self.now());
+        }
         let entry = Entry::new(self.key.clone(), value, size, meta, start, &self.parts.config);
         let _ = entry.tokens().set(tokens);
         if matches!(validity, Validity::Expired(time) if !entry.expire(time)) {

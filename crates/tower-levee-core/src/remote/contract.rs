@@ -58,8 +58,9 @@ pub trait Remote: Send + Sync {
     /// one key's entry and lease, or for the bus counter with its log and the register.
     fn is_sharded(&self) -> bool;
 
-    /// Reads the tokens of `tags`, of which the first is the namespace, and the entry of `key`. Of an entry
-    /// that those tokens show to be purged, it may give no more than a start that does not decode.
+    /// Reads the tokens of `tags`, of which the first is the namespace, the entry of `key`, and the bus
+    /// counter. Of an entry that those tokens show to be purged, it may give no more than a start that
+    /// does not decode.
     fn get(&self, tags: &[Tag], key: Option<KeyName>) -> Step<'_, Fetched>;
 
     /// Takes that step for each of `asks` at once. `None` stands for one that has failed.
@@ -205,10 +206,12 @@ pub struct Ask {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fetched {
     /// One for each tag.
-    pub tokens: SmallVec<[TagTokens; 3]>,
+    pub tokens: SmallVec<[TagTokens; 2]>,
     /// The encoded entry. It may be a slice of a larger buffer, so copy what is kept. Of an entry
     /// that was evicted in part, only the stamp is right.
     pub entry: Option<Bytes>,
+    /// `None` if it is missing or malformed.
+    pub counter: Option<Position>,
 }
 
 /// The tokens of one tag.
@@ -218,7 +221,7 @@ pub struct TagTokens {
     pub current: Option<Token>,
     /// Those that its last 16 soft purges ended, the latest first, each with its time on the
     /// fleet's clock.
-    pub expired: Vec<(Token, Time)>,
+    pub expired: Box<[(Token, Time)]>,
 }
 
 /// The register of members, and the bus counter at the same moment.

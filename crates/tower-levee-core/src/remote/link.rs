@@ -109,10 +109,10 @@ impl Link {
     /// Waits for the first attempt to connect, at the start or after a connection was closed, up to
     /// the Redis timeout. Returns whether there is a Redis and that attempt has ended.
     pub async fn first_attempt(&self) -> bool {
-        if !self.state.borrow().is_attempting() {
+        if self.is_up.load(Relaxed) || !self.state.borrow().is_attempting() {
             return self.is_configured();
         }
-        timeout(self.config.redis_timeout, self.end_of_attempt()).await.is_ok()
+        Box::pin(timeout(self.config.redis_timeout, self.end_of_attempt())).await.is_ok()
     }
 
     /// Waits for that attempt for as long as it takes.

@@ -42,8 +42,8 @@ pub struct Letter {
     pub content: Vec<u8>,
 }
 
-/// A value of the bus counter, which numbers the announcements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A value of the bus counter, which numbers the announcements. The default is on no bus.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
     /// Random, and new each time that the counter is created.
     pub epoch: u64,

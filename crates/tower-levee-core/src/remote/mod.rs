@@ -11,5 +11,7 @@ mod message;
 pub(crate) mod redis;
 mod session;
 
-pub(crate) use self::{breaker::Breaker, contract::*, format::Record, link::Link, session::*};
+pub(crate) use self::{
+    breaker::Breaker, contract::*, format::Record, link::Link, session::Session,
+};
 pub use self::{control::Control, fault::Fault, format::Stamp, message::*};

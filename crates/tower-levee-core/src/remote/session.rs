@@ -1,10 +1,11 @@
 //! One live connection as the engine uses it: whole entries, on this instance's clock.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -12,24 +13,19 @@ use tokio::sync::{Notify, oneshot};
 use super::contract::*;
 use super::control::Control;
 use super::fault::Fault;
-use super::format::{self, Blank, Record, Stamp};
+use super::format::{self, Blank, Record};
 use super::message::{Announcement, MemberId, Outcome, Position};
 use crate::config::Config;
-use crate::model::{Entry, EntryMeta, Key, KeyName, PurgeKind, Tag, Tags, Token, Tokens};
+use crate::model::{Entry, EntryMeta, Key, KeyName, PurgeKind, Tag, Tokens};
 use crate::runtime::{AtomicTime, Time};
-
-/// For a copy heavier than this, asking for the stamp alone is worth a command of its own.
-const STAMP_FIRST_ABOVE: u32 = 8 << 10;
 
 /// Tokens are set before their entry, and must still outlive it.
 const TOKEN_SLACK: Duration = Duration::from_secs(1);
 
-/// Gives the indexes of those tags whose purge a caller was told is queued on this instance.
-pub(crate) type FindQueued = Box<dyn Fn(&[Tag]) -> Vec<usize> + Send + Sync>;
-
 pub(crate) struct Session {
     remote: Box<dyn Remote>,
-    find_queued: FindQueued,
+    /// The id of the server with the bus, once it has been asked and if it tells.
+    server: OnceLock<Option<u64>>,
     /// A key has one flight on an instance, and so at most one waiter here.
     lease_waiters: Mutex<HashMap<KeyName, oneshot::Sender<Outcome>>>,
     heartbeat_wanted: Notify,
@@ -44,80 +40,11 @@ pub(crate) struct Session {
     most_offset: AtomicTime,
 }
 
-/// A key to read.
-#[derive(Clone, Copy)]
-pub(crate) struct Wanted<'a> {
-    pub key: &'a Key,
-    /// The entry in memory, whose tags that in Redis most likely has too.
-    pub copy: Option<&'a Entry>,
-    /// Failing that, the named tags to expect.
-    pub likely_tags: &'a [Tag],
-}
-
-/// What Redis has under a key.
-#[derive(Default)]
-pub(crate) struct Reading {
-    /// The stamp of whatever is there, usable or not.
-    pub stamp: Stamp,
-    /// It is the entry of which this instance has a copy, and none of its tokens is gone.
-    pub confirms_copy: bool,
-    pub copy_tokens: Validity,
-    /// Another entry, none of whose tokens is gone. Its `loaded_at` is on this instance's clock.
-    pub record: Option<(Record, Validity)>,
-}
-
-/// What the tokens in Redis say of an entry.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Validity {
-    /// A token was purged or evicted.
-    Gone,
-    /// A soft purge ended its freshness at this time.
-    Expired(Time),
-    #[default]
-    Valid,
-}
-
-impl Wanted<'_> {
-    /// A copy that never reached Redis has no tokens, and nothing there can confirm it.
-    fn stored_copy(&self) -> Option<(&Entry, &Tokens)> {
-        Some((self.copy?, self.copy?.tokens().get()?))
-    }
-
-    /// The tags whose tokens are read together with the entry.
-    fn tags(&self) -> Tags {
-        if let Some((copy, _)) = self.stored_copy() {
-            return copy.tags();
-        }
-        let mut tags = Tags::from(self.key.implicit_tags());
-        tags.extend_from_slice(self.likely_tags);
-        tags
-    }
-}
-
-impl Reading {
-    /// Those of a record whose tokens were not read, or did not match. A token that was not read in one
-    /// step with the entry can be older than the entry, so only its second mismatch counts.
-    fn tags_to_check(&self) -> Option<&[Tag]> {
-        let (record, validity) = self.record.as_ref()?;
-        (*validity == Validity::Gone).then_some(&record.meta.tags)
-    }
-}
-
-fn stamp_of(fetched: &Fetched) -> Stamp {
-    fetched.entry.as_deref().map(Stamp::of_value).unwrap_or_default()
-}
-
-/// `fetched` as if the tags at these `indexes` had been purged.
-fn without_tokens(mut fetched: Fetched, indexes: Vec<usize>) -> Fetched {
-    indexes.into_iter().for_each(|index| fetched.tokens[index] = TagTokens::default());
-    fetched
-}
-
 impl Session {
-    pub fn new(remote: Box<dyn Remote>, find_queued: FindQueued, config: Arc<Config>) -> Self {
+    pub fn new(remote: Box<dyn Remote>, config: Arc<Config>) -> Self {
         Self {
             remote,
-            find_queued,
+            server: OnceLock::new(),
             lease_waiters: Mutex::default(),
             heartbeat_wanted: Notify::new(),
             longest_membership: Mutex::new(config.membership().max(Config::MEMORY_TTL_WITH_REDIS)),
@@ -128,15 +55,15 @@ impl Session {
     }
 
     /// Takes one step. If that fails for another cause than a full server, the connection is checked.
-    pub async fn send<'a, T>(
+    pub fn send<'a, T>(
         &'a self,
         step: impl FnOnce(&'a dyn Remote) -> Step<'a, T>,
-    ) -> Result<T, Fault> {
-        let result = step(&*self.remote).await;
-        if result.as_ref().is_err_and(|fault| !fault.has_code("OOM")) {
-            self.want_heartbeat();
-        }
-        result
+    ) -> impl Future<Output = Result<T, Fault>> {
+        step(&*self.remote).inspect_err(|fault| {
+            if !fault.has_code("OOM") {
+                self.want_heartbeat();
+            }
+        })
     }
 
     /// Brings the next heartbeat forward.
@@ -148,139 +75,14 @@ impl Session {
         self.heartbeat_wanted.notified().await;
     }
 
-    /// Takes one round trip, and one more for an entry with other tags than are expected.
-    pub async fn read(&self, wanted: Wanted<'_>) -> Result<Reading, Fault> {
-        let (key, tags) = (wanted.key, wanted.tags());
-        let mut reading = match wanted.stored_copy() {
-            Some((copy, _)) if copy.weight() > STAMP_FIRST_ABOVE => {
-                let (stamp, fetched) = Box::pin(self.get_if_changed(key, &tags, copy.id())).await?;
-                self.examine(wanted, &tags, fetched, Some(stamp))
-            }
-            _ => self.examine(wanted, &tags, self.get(&tags, Some(key.name())).await?, None),
-        };
-        if let Some(tags) = reading.tags_to_check() {
-            let tokens = self.get(tags, None).await?;
-            self.check(&mut reading, &tokens);
-        }
-        Ok(reading)
-    }
-
-    /// The same for several keys, with `None` for each that could not be read. It fails if all do.
-    pub async fn read_many(&self, keys: &[Wanted<'_>]) -> Result<Vec<Option<Reading>>, Fault> {
-        let asks: Vec<_> =
-            keys.iter().map(|it| Ask { tags: it.tags(), key: Some(it.key.name()) }).collect();
-        let all = self.get_many(&asks).await?.into_iter().zip(keys).zip(&asks);
-        let examine = |((fetched, &wanted), ask): ((Option<_>, _), &Ask)| {
-            Some(self.examine(wanted, &ask.tags, fetched?, None))
-        };
-        let mut readings: Vec<_> = all.map(examine).collect();
-
-        let (mut unchecked, mut asks) = (Vec::new(), Vec::new());
-        for reading in &mut readings {
-            if let Some(tags) = reading.as_ref().and_then(Reading::tags_to_check) {
-                asks.push(Ask { tags: tags.into(), key: None });
-                unchecked.push(reading);
-            }
-        }
-        for (reading, tokens) in unchecked.into_iter().zip(self.get_many(&asks).await?) {
-            match reading.as_mut().zip(tokens) {
-                Some((reading, tokens)) => self.check(reading, &tokens),
-                None => *reading = None,
-            }
-        }
-        Ok(readings)
-    }
-
-    /// Like [`Remote::get`], but as if Redis had the purges that are queued here.
-    async fn get(&self, tags: &[Tag], key: Option<KeyName>) -> Result<Fetched, Fault> {
-        // Asked first, because a purge can leave the queue after Redis has answered.
-        let queued = (self.find_queued)(tags);
-        Ok(without_tokens(self.send(|remote| remote.get(tags, key)).await?, queued))
-    }
-
-    /// The same for [`Remote::get_many`].
-    async fn get_many(&self, asks: &[Ask]) -> Result<Vec<Option<Fetched>>, Fault> {
-        let queued: Vec<_> = asks.iter().map(|ask| (self.find_queued)(&ask.tags)).collect();
+    /// See [`Remote::get_many`]. It fails if all its reads do.
+    pub async fn get_many(&self, asks: &[Ask]) -> Result<Vec<Option<Fetched>>, Fault> {
         let all = self.remote.get_many(asks).await;
-        if all.contains(&None) {
+        if all.iter().any(Option::is_none) {
             self.want_heartbeat();
             all.iter().find(|it| it.is_some()).ok_or_else(Fault::read_failed)?;
         }
-        Ok(all
-            .into_iter()
-            .zip(queued)
-            .map(|(fetched, queued)| Some(without_tokens(fetched?, queued)))
-            .collect())
-    }
-
-    /// Reads the tokens of `tags`, and the entry only if its id is not `known`.
-    async fn get_if_changed(
-        &self,
-        key: &Key,
-        tags: &[Tag],
-        known: u64,
-    ) -> Result<(Stamp, Fetched), Fault> {
-        let (mut stamp, mut fetched) =
-            tokio::try_join!(self.send(|remote| remote.stamp(key.name())), self.get(tags, None))?;
-        if !stamp.is_of(known) && stamp != Stamp::default() {
-            fetched.entry =
-                self.send(|remote| remote.get(&tags[..1], Some(key.name()))).await?.entry;
-            stamp = stamp_of(&fetched);
-        }
-        Ok((stamp, fetched))
-    }
-
-    /// Makes sense of an entry and the tokens of `tags`, which were read together. The entry's `stamp`
-    /// is given if it was read by itself.
-    fn examine(
-        &self,
-        wanted: Wanted<'_>,
-        tags: &[Tag],
-        fetched: Fetched,
-        stamp: Option<Stamp>,
-    ) -> Reading {
-        let is_one_step = stamp.is_none() && !self.is_sharded();
-        let (copy, stamp) = (wanted.stored_copy(), stamp.unwrap_or_else(|| stamp_of(&fetched)));
-        let copy_tokens =
-            copy.map_or(Validity::Valid, |(_, tokens)| self.compare(tokens, &fetched.tokens));
-        let confirms_copy =
-            copy_tokens != Validity::Gone && copy.is_some_and(|(copy, _)| stamp.is_of(copy.id()));
-        let value = fetched.entry.as_ref().filter(|_| !confirms_copy);
-        let record = value.and_then(|value| format::decode(wanted.key, value, &self.config));
-        let record = record.and_then(|mut record| {
-            record.meta.loaded_at = self.to_own_clock(record.meta.loaded_at);
-            let known = record.meta.tags.iter().zip(tags).take_while(|(a, b)| a == b).count();
-            let validity = match self.compare(&record.tokens[..known], &fetched.tokens) {
-                Validity::Gone if is_one_step => return None,
-                validity if known == record.tokens.len() => validity,
-                _ => Validity::Gone,
-            };
-            Some((record, validity))
-        });
-        Reading { stamp, confirms_copy, copy_tokens, record }
-    }
-
-    /// Keeps the record of `reading` unless one of its tokens is gone from those that were read after it.
-    fn check(&self, reading: &mut Reading, current: &Fetched) {
-        reading.record.take_if(|(record, validity)| {
-            *validity = self.compare(&record.tokens, &current.tokens);
-            *validity == Validity::Gone
-        });
-    }
-
-    /// A missing token matches nothing, so eviction can only cause misses.
-    fn compare(&self, expected: &[Token], found: &[TagTokens]) -> Validity {
-        let compare = |(expected, found): (&Token, &TagTokens)| {
-            let expired = found.expired.iter().find(|(token, _)| token == expected);
-            match expired {
-                _ if found.current == Some(*expected) => Validity::Valid,
-                Some(&(_, time)) => {
-                    Validity::Expired(self.to_own_clock(time).min(self.config.clock.now()))
-                }
-                None => Validity::Gone,
-            }
-        };
-        expected.iter().zip(found).map(compare).min().unwrap_or(Validity::Gone)
+        Ok(all)
     }
 
     pub async fn has_token(&self, tag: Tag) -> Result<bool, Fault> {
@@ -288,11 +90,32 @@ impl Session {
         Ok(fetched.tokens.iter().any(|tokens| tokens.current.is_some()))
     }
 
-    /// The bytes of `entry`, with the payload that `payload` appends.
-    pub fn encode(&self, entry: &Entry, payload: impl FnOnce(&mut Vec<u8>)) -> Blank {
-        let loaded_at = self.to_fleet_clock(entry.loaded_at());
-        let meta = EntryMeta { loaded_at, ..entry.meta() };
-        format::encode(entry.key(), &meta, entry.weight() as usize, payload, &self.config)
+    /// The bytes of `entry`, with the payload that `payload` appends. No purge that was announced up to
+    /// `checked` may concern it.
+    pub fn encode(
+        &self,
+        entry: &Entry,
+        checked: Position,
+        payload: impl FnOnce(&mut Vec<u8>),
+    ) -> Blank {
+        let meta = EntryMeta { loaded_at: self.to_fleet_clock(entry.loaded_at()), ..entry.meta() };
+        let checked = self.with_server(checked);
+        format::encode(entry.key(), &meta, checked, entry.weight() as usize, payload, &self.config)
+    }
+
+    /// Reads such bytes, and puts the time of their load on this instance's clock.
+    pub fn decode(&self, key: &Key, value: &Bytes) -> Option<Record> {
+        let mut record = format::decode(key, value, &self.config)?;
+        record.meta.loaded_at = self.to_own_clock(record.meta.loaded_at);
+        record.checked = self.with_server(record.checked);
+        Some(record)
+    }
+
+    /// Mixes the server's id into the epoch, or takes it out again. A replica or a snapshot has the epoch
+    /// of its primary but may use its numbers again, so a position must mean nothing on another server.
+    fn with_server(&self, position: Position) -> Position {
+        let on_server = |id| Position { epoch: position.epoch ^ id, ..position };
+        self.server.get().copied().flatten().map(on_server).unwrap_or_default()
     }
 
     /// Takes the entry's tokens and *then* reads the bus counter. See [`Remote::store`].
@@ -350,8 +173,12 @@ impl Session {
 
     /// Puts the time of a soft purge on this instance's clock.
     pub fn with_own_clock(&self, announcement: Announcement) -> Announcement {
-        let convert = |time| self.to_own_clock(time).min(self.config.clock.now());
-        Announcement { kind: announcement.kind.map_time(convert), ..announcement }
+        Announcement { kind: announcement.kind.map_time(|it| self.to_own_past(it)), ..announcement }
+    }
+
+    /// A time that has passed on the fleet's clock, on this instance's.
+    pub fn to_own_past(&self, time: Time) -> Time {
+        self.to_own_clock(time).min(self.config.clock.now())
     }
 
     /// See [`Remote::heartbeat`]. It also relates the fleet's clock to ours.
@@ -376,7 +203,9 @@ impl Session {
     }
 
     pub async fn servers(&self) -> Result<Vec<Server>, Fault> {
-        self.remote.servers().await
+        let servers = self.remote.servers().await?;
+        self.server.get_or_init(|| servers.first()?.id);
+        Ok(servers)
     }
 
     /// Seals each of `servers` that has an id, as having every purge up to `position`.

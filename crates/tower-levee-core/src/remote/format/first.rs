@@ -50,7 +50,7 @@ pub(super) fn decode(key: &Key, value: &Bytes) -> Option<Record> {
     };
     let load_time = span()?.min(LONGEST_LOAD_TIME);
     let meta = EntryMeta { id, tags, loaded_at, lifetime: lifetime.capped(), load_time };
-    Some(Record { meta, tokens, payload: value.slice_ref(rest) })
+    Some(Record { meta, tokens, checked: Default::default(), payload: value.slice_ref(rest) })
 }
 
 fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
@@ -91,7 +91,8 @@ mod tests {
 
     #[test]
     fn the_bytes_of_the_first_release_are_read_whole() {
-        assert_eq!(decode(&key(), &released(), &Default::default()), Some(record(b"hi")));
+        let record = Record { checked: Default::default(), ..record(b"hi") };
+        assert_eq!(decode(&key(), &released(), &Default::default()), Some(record));
         assert!(Stamp::of_value(&released()).is_of(9));
     }
 

@@ -7,9 +7,10 @@
 //! | 2 | number of tags, with the key's two implicit ones |
 //! | 8 each | their tokens |
 //! | 16 each | the other tags |
+//! | 16 | the epoch and the number of [`Record::checked`] |
 //! | 1 to 9 each | as MessagePack integers: the end of the load on Redis's clock, the load time, fresh, stale-while-revalidate, stale-if-error, revalidation, the soft timeout plus one, and the payload's length if it is compressed. The last two are otherwise zero |
 //! | any | the front end's payload, which may be a zstd frame |
-//! | 8 | XXH3 of the key's digest and all the above but the tokens |
+//! | 8 | XXH3 of the last eight bytes of the key's digest and all the above but the tokens |
 //!
 //! Tokens come first, where a script can fill them in and a sweep looks for them. One that is damaged
 //! matches nothing, so the checksum need not cover them. `first.rs` reads version 1.
@@ -20,11 +21,11 @@ mod first;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
-use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::message::Position;
 use crate::config::Config;
-use crate::model::{EntryMeta, Key, Lifetime, Tag, Token, Tokens};
+use crate::model::{EntryMeta, Key, Lifetime, Tag, Tags, Token, Tokens};
 use crate::runtime::Time;
 
 const VERSION: u8 = 2;
@@ -36,22 +37,32 @@ pub(super) const HEAD_LEN: usize = 4096;
 
 /// The first bytes of whatever is under an entry's name, which tell one load's entry from
 /// another's. The default says that nothing is there.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Stamp(SmallVec<[u8; STAMP_LEN]>);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    /// Padded with zeros.
+    bytes: [u8; STAMP_LEN],
+    len: u8,
+}
 
 impl Stamp {
     /// The stamp of a stored value.
     pub fn of_value(value: &[u8]) -> Self {
-        Self(SmallVec::from_slice(&value[..STAMP_LEN.min(value.len())]))
+        let padded = || std::array::from_fn(|at| value.get(at).copied().unwrap_or(0));
+        let bytes = value.first_chunk().copied().unwrap_or_else(padded);
+        Self { bytes, len: STAMP_LEN.min(value.len()) as u8 }
     }
 
     /// Whether it is that of the entry with this id.
     pub(crate) fn is_of(&self, id: u64) -> bool {
-        matches!(&self.0[..], [first::VERSION | VERSION, rest @ ..] if *rest == id.to_le_bytes())
+        matches!(self.as_slice(), [first::VERSION | VERSION, rest @ ..] if *rest == id.to_le_bytes())
     }
 
-    pub(super) fn to_bytes(&self) -> Bytes {
-        Bytes::copy_from_slice(&self.0)
+    pub(super) fn to_bytes(self) -> Bytes {
+        Bytes::copy_from_slice(self.as_slice())
+    }
+
+    fn as_slice(&self) -> &[u8] {
+        &self.bytes[..self.len.into()]
     }
 }
 
@@ -80,6 +91,8 @@ impl Blank {
 pub(crate) struct Record {
     pub meta: EntryMeta,
     pub tokens: Tokens,
+    /// No purge that was announced up to here concerns the entry.
+    pub checked: Position,
     pub payload: Bytes,
 }
 
@@ -87,6 +100,7 @@ pub(crate) struct Record {
 pub(crate) fn encode(
     key: &Key,
     meta: &EntryMeta,
+    checked: Position,
     size: usize,
     payload: impl FnOnce(&mut Vec<u8>),
     config: &Config,
@@ -97,13 +111,15 @@ pub(crate) fn encode(
     let (payload, inflated_len) = compressed.as_ref().map_or((&plain, 0), |it| (it, plain.len()));
 
     let mut out =
-        Vec::with_capacity(96 + meta.tags.len() * size_of::<(Tag, Token)>() + payload.len());
+        Vec::with_capacity(112 + meta.tags.len() * size_of::<(Tag, Token)>() + payload.len());
     out.put_u8(VERSION);
     out.put_u64_le(meta.id);
     out.put_u16_le(meta.tags.len() as u16);
     out.put_bytes(0, meta.tags.len() * size_of::<Token>());
     let tokens_end = out.len();
     meta.tags[key.implicit_tags().len()..].iter().for_each(|tag| out.put_slice(&tag.0));
+    out.put_u64_le(checked.epoch);
+    out.put_u64_le(checked.number);
 
     let Lifetime { fresh, stale_while_revalidate, stale_if_error, revalidation, soft_timeout } =
         meta.lifetime;
@@ -139,7 +155,12 @@ fn decode_current(key: &Key, value: &Bytes, config: &Config) -> Option<Record> {
     }
     let implicit = key.implicit_tags();
     let named = rest.split_off(..tag_count.checked_sub(implicit.len())? * size_of::<Tag>())?;
-    let tags = implicit.into_iter().chain(named.as_chunks().0.iter().copied().map(Tag)).collect();
+    let mut tags = Tags::from(implicit);
+    if !named.is_empty() {
+        tags.extend(named.as_chunks().0.iter().copied().map(Tag));
+    }
+    let checked =
+        Position { epoch: rest.try_get_u64_le().ok()?, number: rest.try_get_u64_le().ok()? };
 
     let loaded_at = Time(rmp::decode::read_int::<i64, _>(&mut rest).ok()?.checked_mul(1000)?);
     let mut number = || rmp::decode::read_int::<u64, _>(&mut rest).ok();
@@ -158,11 +179,12 @@ fn decode_current(key: &Key, value: &Bytes, config: &Config) -> Option<Record> {
     };
     let load_time = load_time.min(first::LONGEST_LOAD_TIME);
     let meta = EntryMeta { id, tags, loaded_at, lifetime: lifetime.capped(), load_time };
-    Some(Record { meta, tokens, payload })
+    Some(Record { meta, tokens, checked, payload })
 }
 
 fn checksum(key: &Key, before_tokens: &[u8], after_tokens: &[u8]) -> u64 {
-    xxh3_64_with_seed(before_tokens, xxh3_64(key.digest()) ^ xxh3_64(after_tokens))
+    let of_key = u64::from_le_bytes(*key.digest().last_chunk().expect("a digest is longer"));
+    xxh3_64_with_seed(before_tokens, of_key ^ xxh3_64(after_tokens))
 }
 
 /// The tokens in an entry that this release has encoded.
@@ -202,11 +224,12 @@ mod tests {
         let load_time = Duration::from_millis(4);
         let meta = EntryMeta { id: 9, tags, loaded_at: Time(5_000), lifetime, load_time };
         let tokens = [[2; 8], [3; 8], [5; 8]].into_iter().collect();
-        Record { meta, tokens, payload: Bytes::copy_from_slice(payload) }
+        let checked = Position { epoch: 6, number: 7 };
+        Record { meta, tokens, checked, payload: Bytes::copy_from_slice(payload) }
     }
 
-    fn bytes_of(Record { meta, tokens, payload }: &Record, config: &Config) -> Bytes {
-        encode(&key(), meta, 0, |out| out.put_slice(payload), config).with_tokens(tokens)
+    fn bytes_of(Record { meta, tokens, checked, payload }: &Record, config: &Config) -> Bytes {
+        encode(&key(), meta, *checked, 0, |out| out.put_slice(payload), config).with_tokens(tokens)
     }
 
     fn read(value: &Bytes) -> Option<Record> {
@@ -220,9 +243,10 @@ mod tests {
             "0900000000000000",
             "0300",
             &["02".repeat(8), "03".repeat(8), "05".repeat(8), "04".repeat(16)].concat(),
+            "06000000000000000700000000000000",
             "05cd0fa0ce03938700ce000f4240ce001e8480ce002dc6c00000",
             "6869",
-            "1239a6860fa547b9",
+            "11793e34a767a278",
         ];
         let bytes = bytes_of(&record(b"hi"), &Config::default());
         assert_eq!(hex::encode(&bytes), fields.concat());

@@ -82,7 +82,7 @@ impl Commands {
     /// Puts the value in place of the stub that a read has found. A stub that is purged, or whose
     /// body is gone, stays. It is a miss, and has the stamp that a load needs to replace it.
     async fn follow_stub(&self, ask: &Ask, mut fetched: Fetched) -> Result<Fetched, Fault> {
-        let read_again = async || self.reader.get(ask.clone()).await.ok_or_else(Fault::read_failed);
+        let read_again = async || self.reader.get(ask).await.ok_or_else(Fault::read_failed);
         // On a cluster, a token that was read beside the stub can be older than the stub.
         if self.client.is_sharded() && is_purged_stub(&fetched) {
             fetched = read_again().await?;
@@ -218,9 +218,8 @@ impl Remote for Commands {
 
     fn get(&self, tags: &[Tag], key: Option<KeyName>) -> Step<'_, Fetched> {
         let ask = Ask { tags: tags.into(), key };
-        let fetched = self.reader.get(ask.clone());
         Box::pin(async move {
-            let fetched = fetched.await.ok_or_else(Fault::read_failed)?;
+            let fetched = self.reader.get(&ask).await.ok_or_else(Fault::read_failed)?;
             match stub_in(&fetched) {
                 Some(_) => Box::pin(self.follow_stub(&ask, fetched)).await,
                 None => Ok(fetched),

@@ -4,6 +4,8 @@
 //! and a token with its set. Only the names of the first three carry a version, so that
 //! purges reach every version.
 
+use std::sync::OnceLock;
+
 use bytes::{Bytes, BytesMut};
 
 use crate::model::{KeyName, Tag};
@@ -20,6 +22,8 @@ pub(super) struct Names {
     prefix: String,
     /// The counter, the register and the log, which share a slot.
     bus_keys: [Bytes; 3],
+    /// Every read asks for it.
+    namespace_token: OnceLock<Bytes>,
     database: u8,
     /// The start of every channel's name.
     channels: String,
@@ -50,6 +54,7 @@ impl Names {
                 "" => format!("{prefix}bus").into(),
                 _ => format!("{prefix}bus{name}{{{prefix}bus}}").into(),
             }),
+            namespace_token: OnceLock::new(),
             members_channel: format!("{channels}members:{database}"),
             bus_channel: format!("{channels}bus:{database}"),
             wake_channel: format!("{channels}wake{VERSION}:{database}"),
@@ -146,6 +151,10 @@ impl Names {
 
     pub fn token(&self, tag: Tag) -> Bytes {
         self.token_in(&mut self.buffer(1), tag)
+    }
+
+    pub fn namespace_token(&self) -> Bytes {
+        self.namespace_token.get_or_init(|| self.token(Tag::NAMESPACE)).clone()
     }
 
     pub fn set(&self, tag: Tag) -> Bytes {

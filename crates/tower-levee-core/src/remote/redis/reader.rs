@@ -1,17 +1,17 @@
 //! Joins the reads that are wanted at one moment into one `MGET`.
 //!
 //! What a read costs, in fred and in Redis, depends on the number of commands far more than on the
-//! number of keys. A read that finds the connection idle goes out at once. A large value
+//! number of keys. A read that finds no other under way is sent by its own task. A large value
 //! comes as a stub, which the caller follows.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::bulk::PIECE;
@@ -22,8 +22,8 @@ use super::reply::Reply;
 use super::scripts::{READ, number};
 use super::sizes::{Sizes, Sizing};
 use super::stub::LARGEST_INLINE;
-use crate::model::Tag;
-use crate::remote::{Ask, Fault, Fetched, TagTokens};
+use super::wire;
+use crate::remote::{Ask, Fault, Fetched, Position, TagTokens};
 use crate::runtime::Time;
 
 /// With this many reads a batch leaves, so that Redis works on it while the next one is made.
@@ -31,6 +31,9 @@ const FULL_BATCH: usize = 32;
 const MOST_PER_BATCH: usize = 128;
 const MOST_BATCHES: usize = 32;
 const MOST_WAITING: usize = 1 << 16;
+
+/// tokio ends a yield when it has nothing else to run, but also every 61 tasks, which can be at once.
+const MOST_YIELDS: usize = 2;
 
 /// A batch has no more reads than are expected to bring this many bytes.
 const BYTES_PER_BATCH: usize = 256 << 10;
@@ -42,6 +45,17 @@ const BYTES_PER_KEY: usize = 64;
 pub(super) struct Reader {
     queue: mpsc::Sender<Read>,
     batcher: Arc<Batcher>,
+    /// The single reads that have no answer yet.
+    under_way: AtomicUsize,
+}
+
+/// Counts a read as ended when it is dropped.
+struct UnderWay<'a>(&'a AtomicUsize);
+
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 /// A read that fails is dropped.
@@ -66,19 +80,29 @@ impl Reader {
         let (queue, reads) = mpsc::channel(MOST_WAITING);
         let (waiting, full, sizes) = (0.into(), Notify::new(), Mutex::new(Sizes::new()));
         let batcher = Arc::new(Batcher { client, names, waiting, full, sizes });
-        (Self { queue, batcher: batcher.clone() }, async move { batcher.run(reads).await })
+        let reader = Self { queue, batcher: batcher.clone(), under_way: 0.into() };
+        (reader, async move { batcher.run(reads).await })
     }
 
     /// `None` if the read fails.
-    pub fn get(&self, ask: Ask) -> impl Future<Output = Option<Fetched>> {
+    pub async fn get(&self, ask: &Ask) -> Option<Fetched> {
+        let is_alone = self.under_way.fetch_add(1, Relaxed) == 0;
+        let _under_way = UnderWay(&self.under_way);
+        if is_alone {
+            return Box::pin(self.batcher.fetch(std::slice::from_ref(ask))).await.ok()?.pop()?;
+        }
+        self.enqueue(ask.clone()).await.ok()
+    }
+
+    fn enqueue(&self, ask: Ask) -> oneshot::Receiver<Fetched> {
         let (reply, fetched) = oneshot::channel();
         let config = self.batcher.client.config();
         let deadline = config.clock.unmoved() + config.redis_timeout;
         let _ = self.queue.try_send(Read { ask, deadline, reply });
         if self.batcher.waiting.fetch_add(1, Relaxed) + 1 == FULL_BATCH {
-            self.batcher.full.notify_one();
+            self.batcher.full.notify_waiters();
         }
-        fetched.map(Result::ok)
+        fetched
     }
 
     /// The same for reads that come together already, and so need not queue.
@@ -91,27 +115,41 @@ impl Reader {
     }
 }
 
-/// The keys that a read needs besides the namespace's token, which a batch asks for once.
+/// The keys that a read needs besides the [`Common`] ones.
 fn key_count(ask: &Ask) -> usize {
     ask.tags.len() - 1 + usize::from(ask.key.is_some())
 }
 
-/// Takes the values of those keys from `values`.
-fn take_values(
-    ask: &Ask,
-    namespace: &TagTokens,
-    values: &mut impl Iterator<Item = Reply>,
-) -> Fetched {
-    let own_tokens = values.take(ask.tags.len() - 1).map(Reply::into_tokens);
-    let tokens = std::iter::once(namespace.clone()).chain(own_tokens).collect();
-    Fetched { tokens, entry: ask.key.and_then(|_| values.next()?.into_bytes()) }
+/// What every read needs, and a batch asks for once.
+struct Common {
+    namespace: TagTokens,
+    counter: Option<Position>,
+}
+
+impl Common {
+    const KEYS: usize = 2;
+
+    fn take(values: &mut impl Iterator<Item = Reply>) -> Self {
+        let namespace = values.next().map(Reply::into_tokens).unwrap_or_default();
+        let counter = values.next().and_then(|it| wire::parse_position(&it.into_bytes()?));
+        Self { namespace, counter }
+    }
+
+    /// Adds the values of one read's own keys.
+    fn with_own(&self, ask: &Ask, values: &mut impl Iterator<Item = Reply>) -> Fetched {
+        let mut tokens = SmallVec::with_capacity(ask.tags.len());
+        tokens.push(self.namespace.clone());
+        values.take(ask.tags.len() - 1).for_each(|value| tokens.push(value.into_tokens()));
+        let entry = ask.key.and_then(|_| values.next()?.into_bytes());
+        Fetched { tokens, entry, counter: self.counter }
+    }
 }
 
 impl Batcher {
     async fn run(&self, mut reads: mpsc::Receiver<Read>) {
         let mut batches = FuturesUnordered::new();
         loop {
-            let mut batch = Vec::new();
+            let mut batch = Vec::with_capacity(FULL_BATCH);
             let most = self.most_per_batch();
             tokio::select! {
                 biased;
@@ -123,19 +161,30 @@ impl Batcher {
                     if count == 0 {
                         return;
                     }
-                    if !batches.is_empty() && count < FULL_BATCH.min(most) {
-                        // Under load, the tasks that are ready to run have more to ask for.
-                        tokio::select! {
-                            biased;
-                            () = self.full.notified() => {}
-                            () = tokio::task::yield_now() => {}
-                        }
-                        let more = std::iter::from_fn(|| reads.try_recv().ok());
-                        batch.extend(more.take(most - count));
-                    }
+                    self.gather(&mut batch, &mut reads, most).await;
                     self.waiting.store(0, Relaxed);
                     batches.push(self.answer(batch));
                 }
+            }
+        }
+    }
+
+    /// Reads queue only under load, when the tasks that are ready to run have more to ask for. So this
+    /// lets them run, until the batch is full or they add nothing.
+    async fn gather(&self, batch: &mut Vec<Read>, reads: &mut mpsc::Receiver<Read>, most: usize) {
+        for _ in 0..MOST_YIELDS {
+            let count = batch.len();
+            if count >= FULL_BATCH.min(most) {
+                return;
+            }
+            tokio::select! {
+                biased;
+                () = self.full.notified() => {}
+                () = tokio::task::yield_now() => {}
+            }
+            batch.extend(std::iter::from_fn(|| reads.try_recv().ok()).take(most - count));
+            if batch.len() == count {
+                return;
             }
         }
     }
@@ -176,8 +225,8 @@ impl Batcher {
                 .await?
         } else {
             let mut values = self.mget(keys, sizing.bound()).await?.into_iter();
-            let namespace = values.next().map(Reply::into_tokens).unwrap_or_default();
-            asks.iter().map(|ask| Some(take_values(ask, &namespace, &mut values))).collect()
+            let common = Common::take(&mut values);
+            asks.iter().map(|ask| Some(common.with_own(ask, &mut values))).collect()
         };
         for (_, fetched) in asks.iter().zip(&fetched).filter(|(ask, _)| ask.key.is_some()) {
             fetched
@@ -188,12 +237,12 @@ impl Batcher {
         Ok(fetched)
     }
 
-    /// The namespace's token, and then the keys of each read.
+    /// The common keys, and then those of each read.
     fn keys_of(&self, asks: &[Ask]) -> Vec<Bytes> {
-        let count = 1 + asks.iter().map(key_count).sum::<usize>();
+        let count = asks.iter().map(key_count).sum::<usize>();
         let mut buffer = self.names.buffer(count);
-        let mut keys = Vec::with_capacity(count);
-        keys.push(self.names.token_in(&mut buffer, Tag::NAMESPACE));
+        let mut keys = Vec::with_capacity(Common::KEYS + count);
+        keys.extend([self.names.namespace_token(), self.names.counter()]);
         for ask in asks {
             keys.extend(ask.tags[1..].iter().map(|&tag| self.names.token_in(&mut buffer, tag)));
             keys.extend(ask.key.map(|entry| self.names.entry_in(&mut buffer, entry)));
@@ -210,12 +259,12 @@ impl Batcher {
     ) -> Result<Vec<Option<Fetched>>, Fault> {
         let mut keys = keys.into_iter();
         let mut mget = |count| self.mget(keys.by_ref().take(count).collect(), bound);
-        let namespace = mget(1);
+        let common = mget(Common::KEYS);
         let each = join_all(asks.iter().map(key_count).map(mget));
-        let (namespace, each) = tokio::join!(namespace, each);
-        let namespace = namespace?.pop().map(Reply::into_tokens).unwrap_or_default();
+        let (common, each) = tokio::join!(common, each);
+        let common = Common::take(&mut common?.into_iter());
         let take = |(ask, values): (_, Result<Vec<_>, _>)| {
-            Some(take_values(ask, &namespace, &mut values.ok()?.into_iter()))
+            Some(common.with_own(ask, &mut values.ok()?.into_iter()))
         };
         Ok(asks.iter().zip(each).map(take).collect())
     }

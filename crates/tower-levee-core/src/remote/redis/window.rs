@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -117,6 +118,10 @@ impl Window {
     /// link is not a dead one. Still, no request waits longer than it would for a load.
     pub async fn while_flowing<T>(&self, work: impl Future<Output = T>) -> Result<T, Fault> {
         let (clock, mut work) = (&self.config.clock, pin!(work));
+        // Most commands find room at once, and need no timer.
+        if let Poll::Ready(done) = futures_util::poll!(&mut work) {
+            return Ok(done);
+        }
         let (began, silence) = (clock.unmoved(), self.config.redis_timeout * self.limits.timeouts);
         let mut patience = silence;
         loop {
