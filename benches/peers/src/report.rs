@@ -91,7 +91,7 @@ fn with_unit(row: Row, figure: f64) -> String {
             format!("{figure:.0} ns")
         }
         Row::Redis1 | Row::Batch => format!("{figure:.1} µs"),
-        Row::Redis64 | Row::Wrk => format!("{:.1}k/s", figure / 1e3),
+        Row::Redis64 | Row::RedisTagged | Row::Wrk => format!("{:.1}k/s", figure / 1e3),
         Row::Miss | Row::MissWait => format!("{figure:.0}"),
         Row::JsonSize | Row::RandomSize => format!("{figure:.0} B"),
         Row::RoundTrips | Row::Allocations => format!("{figure:.2}"),

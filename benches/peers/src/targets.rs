@@ -47,7 +47,7 @@ impl Target {
         match row {
             Row::Hot | Row::Hot2 | Row::Large => &[Self::TimesTwoTierPeer(3.5)],
             Row::Zipf | Row::Zipf2 => &[Self::TimesTwoTierPeer(3.5), Self::NoPeerFaster],
-            Row::Redis64 => &[Self::TimesTwoTierPeer(1.5)],
+            Row::Redis64 | Row::RedisTagged => &[Self::TimesTwoTierPeer(1.5)],
             Row::Redis1 => &[Self::NoPeerFaster],
             Row::RoundTrips => &[Self::OneRoundTrip],
             Row::Miss => &[Self::AtMost(3.0)],
@@ -79,7 +79,7 @@ impl Target {
         let ours = *figures.get(&Contender::TowerLevee)?;
         let floor = figures.get(&Contender::Floor).copied();
         let cost = |figure: f64| match row {
-            Row::Redis64 | Row::Wrk => figure.recip(),
+            Row::Redis64 | Row::RedisTagged | Row::Wrk => figure.recip(),
             _ => figure,
         };
         let fastest = |among: fn(Contender) -> bool| {

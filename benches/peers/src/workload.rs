@@ -68,13 +68,19 @@ pub(crate) type SlowOrigin<B> = BoxCloneSyncService<Request<B>, Response<Full<By
 pub(crate) struct Origin {
     pub(crate) keys: usize,
     bodies: Bodies,
+    has_tags: bool,
     calls: Arc<AtomicUsize>,
 }
 
 impl Origin {
     /// Serves the keys `0..keys`.
     pub(crate) fn new(keys: usize, bodies: Bodies) -> Self {
-        Self { keys, bodies, calls: Arc::default() }
+        Self { keys, bodies, has_tags: false, calls: Arc::default() }
+    }
+
+    /// Whether its responses have a `Cache-Tag`.
+    pub(crate) fn tagged(self, has_tags: bool) -> Self {
+        Self { has_tags, ..self }
     }
 
     /// The same, with bodies that are quick to make.
@@ -89,8 +95,11 @@ impl Origin {
     pub(crate) fn response(&self, key: usize) -> Response<Full<Bytes>> {
         let modified = UNIX_EPOCH + Duration::from_secs(1_700_000_000 + key as u64);
         let body = self.body(key);
-        Response::builder()
-            .header(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))
+        let mut head = Response::builder();
+        if self.has_tags {
+            head = head.header("cache-tag", format!("product:{key}, products"));
+        }
+        head.header(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))
             .header(header::CONTENT_LENGTH, body.len())
             .header(header::CACHE_CONTROL, format!("public, max-age={}", TTL.as_secs()))
             .header(header::ETAG, format!("\"{key:016x}\""))

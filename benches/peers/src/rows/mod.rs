@@ -21,6 +21,7 @@ use rand::seq::SliceRandom;
 use tokio::runtime::Runtime;
 
 use self::miss::Until;
+use self::redis::Tags;
 use crate::bodies::Bodies;
 use crate::contenders::{Contender, Way};
 use crate::instance::Instance;
@@ -46,6 +47,8 @@ pub enum Row {
     /// Redis hit, 64 at once
     #[value(name = "redis-64")]
     Redis64,
+    /// Redis hit, 64 at once, tagged and after purges
+    RedisTagged,
     /// Redis hit, one at a time
     #[value(name = "redis-1")]
     Redis1,
@@ -114,7 +117,8 @@ impl Bench {
             Row::Zipf => memory::nanoseconds(self, MAX_KEYS, BODY_LEN, 1),
             Row::Zipf2 => memory::nanoseconds(self, MAX_KEYS, BODY_LEN, 2),
             Row::Large => memory::nanoseconds(self, 1, 64 * 1024, 1),
-            Row::Redis64 => redis::per_second(self, 64),
+            Row::Redis64 => redis::per_second(self, Tags::None),
+            Row::RedisTagged => redis::per_second(self, Tags::AfterPurges),
             Row::Redis1 => redis::microseconds(self),
             Row::RoundTrips => redis::round_trips(self),
             Row::Miss => miss::round_trips(self, Until::Stored),
