@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
+use tower_levee_core::front_end::WrittenUrl;
 use tower_levee_core::{AdviceInfo, Cache, MemberInfo, RequestCounts, Uncached};
 
 use super::{answered, warn_if_off};
@@ -127,11 +128,8 @@ fn place(layer: &str, route: &str) -> String {
 
 /// The path in a path or a URL. `top` and `inspect` print URLs without a scheme, so that may be missing.
 fn path_of(url: &str) -> Option<&str> {
-    let url = url.split(['?', '#']).next()?;
-    match url.split_once("://") {
-        Some((scheme, rest)) if !scheme.contains('/') => path_of(rest).or(Some("/")),
-        _ => url.find('/').map(|start| &url[start..]),
-    }
+    let url = WrittenUrl::split(url);
+    url.path.or(url.has_scheme.then_some("/"))
 }
 
 /// Whether `route`, as axum writes it, is `path` or matches it. One that ends in a slash is a prefix.

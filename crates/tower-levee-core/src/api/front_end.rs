@@ -16,7 +16,9 @@ pub use crate::load::{
 };
 use crate::load::{BodyBudget, Missed};
 pub use crate::memory::{MemoryEntry, Receipt, RefreshClaim};
-pub use crate::model::{AnyValue, Key, KeyBuf, KeyReader, Lifetime, Source, Tag, allocation};
+pub use crate::model::{
+    AnyValue, Key, KeyBuf, KeyReader, Lifetime, Source, Tag, WrittenUrl, allocation,
+};
 use crate::model::{PurgeKind, jittered};
 use crate::operations::{EntryInfo, inspect_exactly};
 use crate::pipeline::{Pipeline, Tiers, fetch_many, refresh_many, visit_memory};

@@ -1,7 +1,7 @@
 //! Reading the argument of an invalidation.
 
 use super::InvalidateError;
-use crate::model::{Tag, bare_path};
+use crate::model::{Tag, WrittenUrl, bare_path};
 
 /// What to purge, and whether the argument was one that can match what its caller meant. The tags
 /// are purged either way, in case an entry has exactly that text.
@@ -27,11 +27,8 @@ impl Target {
 
     /// `text` is a path or a whole URL.
     pub fn path(text: &str) -> Self {
-        let text = bare_path(text);
-        let path = match text.split_once("://") {
-            Some((scheme, rest)) if !scheme.contains('/') => after_host(rest),
-            _ => text,
-        };
+        let (text, url) = (bare_path(text), WrittenUrl::split(text));
+        let path = if url.has_scheme { url.path.unwrap_or("/") } else { text };
         if !path.starts_with('/') {
             let problem = "the path must begin with `/`, or be a whole URL";
             return Self::new(vec![Tag::path(path)], Some(problem));
@@ -44,10 +41,10 @@ impl Target {
         );
         let mut tags = Tag::all_of_path(path);
         // `//shop.example/about` is a path with a repeated slash, or a URL without its scheme.
-        if let Some(rest) = text.strip_prefix("//")
-            && rest.split('/').next().is_some_and(|host| host.contains(['.', ':']))
+        if let Some(url) = text.strip_prefix("//").map(WrittenUrl::split)
+            && url.host.contains(['.', ':'])
         {
-            tags.extend(Tag::all_of_path(after_host(rest)));
+            tags.extend(Tag::all_of_path(url.path.unwrap_or("/")));
         }
         Self::new(tags, problem)
     }
@@ -55,9 +52,4 @@ impl Target {
     fn new(tags: Vec<Tag>, problem: Option<&'static str>) -> Self {
         Self { tags, validity: problem.map(InvalidateError::bad_argument).map_or(Ok(()), Err) }
     }
-}
-
-/// The path in what follows a URL's `//`.
-fn after_host(rest: &str) -> &str {
-    rest.find('/').map_or("/", |start| &rest[start..])
 }

@@ -9,6 +9,7 @@ mod span;
 mod switches;
 mod tag;
 mod weight;
+mod written_url;
 
 pub use self::{entry::*, freshness::*, key::*, lifetime::*, purge::*};
-pub use self::{switches::*, tag::*, weight::*};
+pub use self::{switches::*, tag::*, weight::*, written_url::*};

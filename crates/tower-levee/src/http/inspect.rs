@@ -2,7 +2,7 @@
 
 use axum::extract::MatchedPath;
 use http::Uri;
-use tower_levee_core::front_end::{Key, KeyWords, Subject, Tag, Vocabulary};
+use tower_levee_core::front_end::{Key, KeyWords, Subject, Tag, Vocabulary, WrittenUrl};
 
 use super::Reason;
 use super::config::Config;
@@ -22,15 +22,12 @@ struct Url<'a> {
 impl<'a> Url<'a> {
     fn of(subject: &'a Subject) -> Option<Self> {
         let Subject::Url(text) = subject else { return None };
-        let text = text.trim().split('#').next()?;
-        let (text, query) = text.split_once('?').map_or((text, None), |(a, b)| (a, Some(b)));
-        if text.starts_with('/') {
-            return Some(Self { host: None, path: text, query });
+        let WrittenUrl { has_scheme, host, path, query } = WrittenUrl::split(text);
+        if let Some(path) = path.filter(|_| host.is_empty() && !has_scheme) {
+            return Some(Self { host: None, path, query });
         }
-        let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
-        let (host, path) = rest.find('/').map_or((rest, "/"), |start| rest.split_at(start));
         let host = host.parse::<Uri>().ok()?.authority()?.as_str().to_ascii_lowercase();
-        Some(Self { host: Some(host), path, query })
+        Some(Self { host: Some(host), path: path.unwrap_or("/"), query })
     }
 
     /// A layer that ignores the host has none in its keys.
