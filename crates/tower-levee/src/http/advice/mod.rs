@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use axum::extract::MatchedPath;
 use http::header::{AGE, DATE, EXPIRES, VARY};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue};
 use tower_levee_core::InputKind;
 use tower_levee_core::front_end::{
     AnyValue, Fingerprint, IfIgnored, KeyedInput, Sample, Sampler, WriteCall,
@@ -25,6 +25,9 @@ use super::rules::names::{HeaderKind, kind_of};
 use super::status::CACHE_STATUS;
 
 const LONGEST_NAME: usize = 64;
+
+/// The names in a response's `Vary`, in lower case.
+type Vary = foldhash::HashSet<Vec<u8>>;
 
 pub(super) struct HttpSampler {
     pub miss: Arc<MissContext>,
@@ -44,6 +47,8 @@ impl Sampler for HttpSampler {
             ..Sample::default()
         };
         config.inputs.hash(&mut sample.options);
+        let vary = stored.iter().flat_map(|it| field::members(&it.headers, &VARY));
+        let vary = vary.map(<[u8]>::to_ascii_lowercase).collect();
 
         for key_field in key_fields(key.as_bytes(), flags.partition_len) {
             match key_field {
@@ -55,7 +60,7 @@ impl Sampler for HttpSampler {
                     }
                 }
                 KeyField::Body(body) => sample.page = sample.page.and(body),
-                other => match self.input(other, stored.as_ref()) {
+                other => match self.input(other, &vary) {
                     Some(input) => sample.inputs.push(input),
                     None => other.hash(&mut sample.rest),
                 },
@@ -72,7 +77,7 @@ impl Sampler for HttpSampler {
 
 impl HttpSampler {
     /// `None` for a part of the key that advice cannot name.
-    fn input<'a>(&self, key: KeyField<'a>, stored: Option<&StoredParts>) -> Option<KeyedInput<'a>> {
+    fn input<'a>(&self, key: KeyField<'a>, vary: &Vary) -> Option<KeyedInput<'a>> {
         let text = |name| str::from_utf8(name).ok().map(Cow::Borrowed);
         let (kind, name, value, whole) = match key {
             KeyField::Header(name, value) => {
@@ -100,7 +105,7 @@ impl HttpSampler {
             return None;
         }
         let must_stay = credentials::may_be_one(kind, &name, value, &self.miss.headers)
-            || stored.is_some_and(|stored| varies_on(&stored.headers, kind, &name));
+            || varies_on(vary, kind, &name);
         let if_ignored = match must_stay {
             true => IfIgnored::Never,
             false => calls::if_ignored(kind, &name, &self.miss.config.inputs),
@@ -116,13 +121,13 @@ fn is_plain(name: &str) -> bool {
 }
 
 /// Whether the origin itself says that an input matters.
-fn varies_on(response: &HeaderMap, kind: InputKind, name: &str) -> bool {
+fn varies_on(vary: &Vary, kind: InputKind, name: &str) -> bool {
     let header = match kind {
         InputKind::Header => name,
         InputKind::Cookie => "cookie",
         _ => return false,
     };
-    field::members(response, &VARY).any(|member| member.eq_ignore_ascii_case(header.as_bytes()))
+    vary.contains(header.as_bytes())
 }
 
 fn response_print(stored: &StoredParts) -> Fingerprint {
