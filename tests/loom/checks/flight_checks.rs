@@ -65,7 +65,7 @@ pub fn joining_during_a_landing_gets_the_outcome_or_a_new_flight() {
 
 pub fn a_dropped_leader_sends_its_waiters_back_and_one_takes_over() {
     let flights = Arc::new(Flights::new());
-    let mut flight = lead(&flights);
+    let flight = lead(&flights);
     let requests = [(); 2].map(|()| spawn(&flights, join));
 
     drop(flight);

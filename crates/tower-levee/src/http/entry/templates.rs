@@ -30,7 +30,7 @@ pub(super) fn find<I: Iterator<Item = HeaderName>>(
 ) -> Option<&'static HeaderMap> {
     for way in 0..WAYS {
         let cell = &TEMPLATES[(fingerprint as usize).wrapping_add(way) % CELLS];
-        let template = cell.get().or_else(|| make(cell, fingerprint, &names))?;
+        let template = cell.get().map(Box::as_ref).or_else(|| make(cell, fingerprint, &names))?;
         if template.fingerprint == fingerprint {
             return Some(&template.map);
         }
@@ -43,7 +43,7 @@ fn make<I: Iterator<Item = HeaderName>>(
     cell: &'static OnceLock<Box<Template>>,
     fingerprint: u64,
     names: impl Fn() -> I,
-) -> Option<&'static Box<Template>> {
+) -> Option<&'static Template> {
     let fits = |(index, name): (usize, HeaderName)| {
         index < MOST_NAMES && name.as_str().len() <= LONGEST_NAME
     };
@@ -52,5 +52,5 @@ fn make<I: Iterator<Item = HeaderName>>(
         (HeaderName::from_static(name.as_str().to_owned().leak()), HeaderValue::from_static(""))
     };
     let template = || Box::new(Template { fingerprint, map: names().map(blank).collect() });
-    names().enumerate().all(fits).then(|| cell.get_or_init(template))
+    names().enumerate().all(fits).then(|| &**cell.get_or_init(template))
 }
