@@ -4,6 +4,7 @@
 //! `tiers.rs`, and the request that leads a flight starts `load_task.rs`, which ends in `store.rs`.
 
 mod advice;
+mod lease_contest;
 mod load_task;
 mod many;
 mod nested;

@@ -8,25 +8,21 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::join;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tracing::{Instrument, info_span};
 
 use super::advice::LoadRecorder;
+use super::lease_contest::LeaseContest;
 use super::nested::borrow_slot;
 use super::store::{self, Ending, permit_without_lease, release};
 use super::tiers::Tiers;
 use crate::instance::Parts;
 use crate::load::*;
 use crate::model::{Entry, Key, PurgeKind, Source, Start};
-use crate::remote::{Fence, Outcome, Stamp};
+use crate::remote::{Fence, Outcome};
 use crate::runtime::Time;
 use crate::telemetry::{Event, contain_panic};
-
-/// After this many entries from other instances that were of no use here, a leader stops waiting
-/// for the lease.
-const MOST_USELESS_ENTRIES: u32 = 2;
 
 /// How long requests wait for the end of an open body that they cannot follow.
 pub(super) const OPEN_BODY_WAIT: Duration = Duration::from_secs(5);
@@ -196,9 +192,10 @@ impl LoadTask {
             permit_without_lease(tiers, Fence::Unchanged(seen))
         } else {
             self.check_for_newer()?;
+            let (seat, gives_way) = (self.seat.as_ref(), &self.gives_way);
+            let contest = LeaseContest { tiers, seat, audience, gives_way };
             let lease =
-                timeout(tiers.parts().config.load_timeout, self.read_and_take_lease(audience))
-                    .await;
+                timeout(tiers.parts().config.load_timeout, contest.enter(&self.found)).await;
             lease.map_err(|_| Landing::Refused(Refusal::TimedOut))??
         };
         let launch = |keys, need| self.launch(keys, need, slot);
@@ -256,99 +253,6 @@ impl LoadTask {
         };
         let newer = self.tiers.copy().filter(is_newer);
         newer.map_or(Ok(()), |copy| Err(Landing::Entry(copy, Source::Memory)))
-    }
-
-    /// Takes the lease. If the request has only guessed that Redis has nothing, it is read meanwhile.
-    async fn read_and_take_lease(
-        &self,
-        audience: Audience,
-    ) -> Result<Option<WritePermit>, Landing> {
-        if !self.found.is_guess {
-            return self.take_lease(audience, &self.found).await;
-        }
-        // Both run to their end, because a lease that is granted to nobody would hold up the fleet.
-        let (lease, found) =
-            join(self.take_lease(audience, &self.found), self.tiers.read_redis(None)).await;
-        let is_wrong = found.stamp.as_ref().is_some_and(|stamp| *stamp != Stamp::default());
-        match (&found.entry, lease) {
-            // It may be a hit, or else be able to stand in or be revalidated.
-            (Some(entry), _) => Err(Landing::Entry(entry.clone(), found.source)),
-            // What kept Redis from granting the lease is purged or damaged.
-            (None, Err(Landing::StartAgain)) if is_wrong => self.take_lease(audience, &found).await,
-            (None, lease) => lease,
-        }
-    }
-
-    /// Takes the lease, or waits until its holder's load settles the matter. If Redis fails, the
-    /// load goes ahead without a permit, and stays in memory.
-    async fn take_lease(
-        &self,
-        audience: Audience,
-        found: &Found,
-    ) -> Result<Option<WritePermit>, Landing> {
-        let (tiers, Parts { purges, leases, memory, hit_for_pass, .. }) =
-            (&self.tiers, self.tiers.parts());
-        let (start, mut seen) = (tiers.start(), found.stamp);
-        let (mut useless_entries, mut is_polling) = (0, false);
-        while let Some((session, stamp)) = purges.usable_session().zip(seen) {
-            let is_tired =
-                is_polling && tiers.patience().is_some_and(|it| tiers.now() - start.time >= it);
-            if useless_entries == MOST_USELESS_ENTRIES || is_tired {
-                return Ok(permit_without_lease(tiers, Fence::Unchanged(stamp)));
-            }
-            let asked = tiers.start();
-            let stand_aside = || self.seat.iter().for_each(Seat::stand_aside);
-            let attempt =
-                leases.attempt(&session, tiers.key().name(), stamp, is_polling, stand_aside);
-            let outcome = match attempt.await {
-                Ok(LeaseAttempt::Granted(permit)) => {
-                    tiers.note_redis_wait(asked);
-                    return Ok(Some(permit));
-                }
-                Ok(LeaseAttempt::Waited(None)) if self.gives_way.load(Relaxed) => {
-                    return Err(Landing::StartAgain);
-                }
-                Ok(LeaseAttempt::Waited(outcome)) => {
-                    is_polling = outcome.is_none();
-                    outcome.unwrap_or(Outcome::Released)
-                }
-                // The read that has gone out with this attempt brings that entry.
-                Ok(LeaseAttempt::EntryChanged) if found.is_guess && !is_polling => {
-                    return Err(Landing::StartAgain);
-                }
-                Ok(LeaseAttempt::EntryChanged) => Outcome::Stored,
-                Err(_) => break,
-            };
-            match outcome {
-                Outcome::Released => {}
-                Outcome::Stored => {
-                    let Found { entry, stamp, .. } = tiers.read_redis(None).await;
-                    let is_useful =
-                        stamp != seen && tiers.hit(entry.as_ref(), Source::Redis).is_some();
-                    if let Some(entry) = entry.filter(|_| is_useful) {
-                        return Err(Landing::Entry(entry, Source::Redis));
-                    }
-                    seen = stamp;
-                    useless_entries += 1;
-                }
-                // A failure is waited for once. After it, nobody queues for the lease in turn.
-                Outcome::Failed if tiers.stand_in(found).is_some() => {
-                    return Err(Landing::FailedElsewhere);
-                }
-                Outcome::Failed if audience == Audience::Refresh => {
-                    return Err(Landing::StartAgain);
-                }
-                Outcome::Failed | Outcome::NotStored | Outcome::Removed => {
-                    return Ok(permit_without_lease(tiers, Fence::Unchanged(stamp)));
-                }
-                Outcome::Uncacheable => {
-                    memory.remove_key(tiers.key());
-                    hit_for_pass.mark(tiers.key(), &[], start, tiers.now());
-                    return Err(Landing::LoadAlone);
-                }
-            }
-        }
-        Ok(None)
     }
 
     // The load.
