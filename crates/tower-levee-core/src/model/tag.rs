@@ -5,7 +5,6 @@
 //! and through it purges reach that release's entries, and its purges reach these.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
@@ -41,10 +40,13 @@ impl Tag {
 
     /// Calls `convert` with the text of each of those tags.
     pub(crate) fn map_forms<T>(text: &str, convert: impl Fn(&str) -> T) -> Vec<T> {
+        if is_one_word(text) {
+            return vec![convert(text)];
+        }
         let unquoted = text.replace('"', "");
         let forms = [text].into_iter().chain(text.split(',')).chain(words(text));
         let forms = forms.chain(words(&unquoted));
-        let forms: BTreeSet<_> = forms.map(str::trim).filter(|form| !form.is_empty()).collect();
+        let forms = distinct(forms.map(str::trim).filter(|form| !form.is_empty()));
         forms.into_iter().map(convert).collect()
     }
 
@@ -55,7 +57,7 @@ impl Tag {
 
     /// Whether an entry with this text among its tags can be stored.
     pub(crate) fn fits(text: &str) -> bool {
-        words(text).all(|word| word.len() <= MAX_TAG_LEN)
+        text.len() <= MAX_TAG_LEN || words(text).all(|word| word.len() <= MAX_TAG_LEN)
     }
 
     /// The tag of exactly this path, however it is percent-encoded. A query or fragment is ignored.
@@ -96,14 +98,13 @@ impl Tag {
         names: impl IntoIterator<Item = &'a str>,
         known: &[Self],
     ) -> Option<Vec<Self>> {
-        let names: BTreeSet<_> =
-            names.into_iter().map(str::trim).filter(|name| !name.is_empty()).collect();
+        let names = distinct(names.into_iter().map(str::trim).filter(|name| !name.is_empty()));
         if names.len() > MAX_TAGS || !names.iter().all(|name| Self::fits(name)) {
             return None;
         }
         let forms = names.into_iter().flat_map(Self::all_named);
-        let tags: BTreeSet<_> = forms.chain(known.iter().copied()).collect();
-        (tags.len() <= MAX_TAGS_IN_ALL).then(|| tags.into_iter().collect())
+        let tags = distinct(forms.chain(known.iter().copied()));
+        (tags.len() <= MAX_TAGS_IN_ALL).then(|| tags.into_vec())
     }
 
     /// A short form, for tables in which a collision costs only a miss.
@@ -116,6 +117,19 @@ impl Tag {
         let digest = Sha256::new().chain_update([kind]).chain_update(text).finalize();
         Self(std::array::from_fn(|i| digest[i]))
     }
+}
+
+/// Each of `items` once, in order.
+fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> SmallVec<[T; 4]> {
+    let mut items: SmallVec<_> = items.collect();
+    items.sort_unstable();
+    items.dedup();
+    items
+}
+
+/// Whether a text is plainly its only form, as nearly every tag is.
+fn is_one_word(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !b",\"".contains(&byte))
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
