@@ -13,7 +13,7 @@ use crate::tier::Tier;
 on_every_tier!(
     announcements_are_numbered_and_reach_everyone_in_order,
     a_heartbeat_gives_the_counter_and_the_time_and_echoes_to_its_sender,
-    a_read_brings_the_counter,
+    a_read_brings_the_counter_unless_the_tier_is_sharded,
     a_lost_counter_starts_a_new_epoch,
     an_unreadable_announcement_is_reported,
     the_log_gives_what_follows_a_position_in_its_epoch_page_by_page,
@@ -76,11 +76,11 @@ async fn a_heartbeat_gives_the_counter_and_the_time_and_echoes_to_its_sender(tie
     assert_eq!(other.hear().await, Message::Echo(after, 43));
 }
 
-async fn a_read_brings_the_counter(tier: &Tier) {
+async fn a_read_brings_the_counter_unless_the_tier_is_sharded(tier: &Tier) {
     let client = tier.client().await;
     let roster = client.announce(&[], &announcement(&tags())).await.unwrap();
     let fetched = client.get(&[Tag::NAMESPACE], Some(KEY)).await.unwrap();
-    assert_eq!(fetched.counter, Some(roster.position));
+    assert_eq!(fetched.counter, Some(roster.position).filter(|_| !client.is_sharded()));
 }
 
 async fn a_lost_counter_starts_a_new_epoch(tier: &Tier) {

@@ -1,9 +1,12 @@
 //! A link that carries less than is asked of it.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
-use levee_testkit::Command;
+use levee_testkit::{Command, eventually};
+use levee_tests::fleet::MINUTE;
 use levee_tests::site::{FROM_REDIS, Rig};
 
 use crate::{MIB, fill, page};
@@ -82,4 +85,58 @@ async fn a_smaller_entry_overtakes_the_large_ones_that_wait() {
     assert_eq!(smaller.answers().await[0].label(), FROM_REDIS);
     assert!(proxy.bytes_returned() < 5 * MIB, "{}", proxy.bytes_returned());
     reads.await.unwrap();
+}
+
+#[tokio::test]
+async fn the_pieces_of_callers_that_have_hung_up_still_count_as_under_way() {
+    let rig = Rig::start().await;
+    let uris: Vec<_> = (0..20).map(|id| page(id, MIB)).collect();
+    fill(&rig.site().await, &uris).await;
+    let (site, proxy) = rig.proxied(rig.builder()).await;
+    let is_piece = |command: &Command| command.is("HGET");
+    let first = proxy.hold_reply(is_piece);
+    for uri in &uris {
+        let reads = proxy.count(|command| command.is("MGET"));
+        let caller = site.herd(uri, 1).await;
+        eventually("it reads", async || proxy.count(|it| it.is("MGET")) > reads).await;
+        // This follows that read on its connection, so the caller has its stub by now.
+        site.invalidate_tag("another").await.unwrap();
+        caller.hang_up().await;
+    }
+    first.reached().await;
+    assert_eq!(proxy.count(is_piece), 2);
+    first.release();
+    assert_eq!(site.get(&uris[0]).await.label(), FROM_REDIS);
+}
+
+#[tokio::test]
+async fn so_do_their_single_reads_and_their_batches() {
+    let rig = Rig::start().await;
+    for batch in [1, 100] {
+        let (site, proxy) =
+            rig.proxied(rig.builder().memory_ttl(10 * MINUTE).heartbeat(MINUTE)).await;
+        let (is_read, sent) = (|it: &Command| it.is("MGET") || it.is("EVALSHA"), 200);
+        proxy.reset_record();
+        let first = proxy.hold_reply(is_read);
+        for caller in 0..sent {
+            let load = async |_: Vec<u32>| Ok::<_, Infallible>([(0, 0)]);
+            let mut read = match batch {
+                1 => site.get(&page(caller as usize, 0)).map(drop).boxed_local(),
+                _ => site
+                    .get_or_load_many(caller * batch..(caller + 1) * batch, MINUTE, load)
+                    .map(drop)
+                    .boxed_local(),
+            };
+            for _ in 0..5 {
+                assert!(futures_util::poll!(&mut read).is_pending());
+                tokio::task::yield_now().await;
+            }
+        }
+        first.reached().await;
+        first.release();
+        // This follows all those reads on their connection.
+        site.invalidate_tag("another").await.unwrap();
+        let reads = proxy.count(is_read);
+        assert!(reads < sent as usize / 4, "{reads} commands for batches of {batch}");
+    }
 }

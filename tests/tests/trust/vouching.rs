@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use levee_testkit::{Cluster, Command, Proxy, Restriction};
+use levee_testkit::{Command, Proxy, Restriction};
 use levee_tests::checker::{Deployment, Topology};
 use levee_tests::fleet::{MINUTE, connected, patient};
 use levee_tests::site::{Backend, FROM_REDIS, LOADED, Rig, Site, version};
@@ -12,10 +12,7 @@ use crate::stage::{COUNTER, LOG};
 use crate::{SPARED, TAGGED, on_both_topologies};
 
 on_both_topologies! {
-    a_tagged_hit_takes_one_round_trip_among_other_purges,
     a_purge_that_the_reader_has_not_heard_of_holds,
-    a_newcomer_learns_from_the_log_what_was_purged_before_its_time,
-    without_the_log_it_reads_the_tokens,
 }
 
 /// Long enough for commands that are sent together to be in flight together.
@@ -52,8 +49,9 @@ async fn warm_up(writer: &Site, reader: &Site) {
     }
 }
 
-async fn a_tagged_hit_takes_one_round_trip_among_other_purges(topology: Topology) {
-    let (redis, origin) = (Deployment::start(topology).await, Backend::default());
+#[tokio::test]
+async fn a_tagged_hit_takes_one_round_trip_among_other_purges() {
+    let (redis, origin) = (Deployment::start(Topology::Standalone).await, Backend::default());
     let (writer, reader) = (site(redis.url(), &origin).await, proxied(&redis, &origin).await);
     for uri in [TAGGED, SPARED] {
         writer.visit(uri).await;
@@ -101,8 +99,9 @@ async fn store_and_purge(writer: &Site, origin: &Backend) -> u64 {
     new
 }
 
-async fn a_newcomer_learns_from_the_log_what_was_purged_before_its_time(topology: Topology) {
-    let (redis, origin) = (Deployment::start(topology).await, Backend::default());
+#[tokio::test]
+async fn a_newcomer_learns_from_the_log_what_was_purged_before_its_time() {
+    let (redis, origin) = (Deployment::start(Topology::Standalone).await, Backend::default());
     let writer = site(redis.url(), &origin).await;
     let new = store_and_purge(&writer, &origin).await;
 
@@ -119,8 +118,9 @@ async fn a_newcomer_learns_from_the_log_what_was_purged_before_its_time(topology
     assert_eq!(version(&newcomer.0.get("/purged").await), new);
 }
 
-async fn without_the_log_it_reads_the_tokens(topology: Topology) {
-    let (redis, origin) = (Deployment::start(topology).await, Backend::default());
+#[tokio::test]
+async fn without_the_log_it_reads_the_tokens() {
+    let (redis, origin) = (Deployment::start(Topology::Standalone).await, Backend::default());
     let writer = site(redis.url(), &origin).await;
     let new = store_and_purge(&writer, &origin).await;
     // As for a purge by the first release, the log lacks that of the path.
@@ -172,31 +172,18 @@ async fn the_bus_of_a_server_that_hides_its_identity_vouches_for_nothing() {
 }
 
 #[tokio::test]
-async fn a_promoted_replica_that_counts_the_same_numbers_again_vouches_for_no_older_entry() {
-    let (cluster, origin) = (Cluster::start_with_replicas().await, Backend::default());
-    let writer = site(cluster.url(), &origin).await;
-    let (owner, replica) = (cluster.owner(COUNTER).await, cluster.replica(COUNTER).await);
-    replica.catch_up_with(owner).await;
-    replica.detach().await;
-    writer.invalidate_tag("lost").await.unwrap();
-    let uris: Vec<_> = (0..30).map(|id| format!("/item?page={id}")).collect();
-    for uri in &uris {
-        writer.visit(uri).await;
-    }
-    let stored_at = owner.command(&["GET", COUNTER]).await;
-    writer.shutdown(MINUTE).await.unwrap();
-    let promoted = cluster.kill_owner(COUNTER).await;
+async fn on_a_cluster_a_counter_that_is_out_of_date_hides_no_purge() {
+    let (redis, origin) = (Deployment::start(Topology::Cluster).await, Backend::default());
+    let writer = site(redis.url(), &origin).await;
+    let (reader, proxy) = proxied(&redis, &origin).await;
+    writer.visit("/purged").await;
+    let bus = redis.owner(COUNTER).await;
+    let counter = bus.command(&["GET", COUNTER]).await;
 
-    // Without its seal, a newcomer cannot tell that the server has lost anything, and clears nothing.
-    for seal in promoted.keys("levee:test:bus-seal*").await {
-        promoted.command(&["DEL", &seal]).await;
-    }
-    let newcomer = site(cluster.url(), &origin).await;
+    // This is what the reader sees if its node has been replaced, and does not know it yet.
+    proxy.drop_messages(|message| message.mentions("levee:test:bus"));
     let new = origin.bump();
-    newcomer.without_waiting().invalidate_path("/item").await.unwrap();
-    assert_eq!(promoted.command(&["GET", COUNTER]).await, stored_at);
-    assert!(!cluster.keys("levee:test:e1:*").await.is_empty());
-    for uri in &uris {
-        assert_eq!(version(&newcomer.get(uri).await), new);
-    }
+    writer.without_waiting().invalidate_path("/purged").await.unwrap();
+    bus.command(&["SET", COUNTER, counter.text()]).await;
+    assert_eq!(version(&reader.get("/purged").await), new);
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, try_join_all, try_join3};
+use futures_util::future::{BoxFuture, try_join, try_join_all};
 use futures_util::stream;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
@@ -155,10 +155,10 @@ impl Remote for Client {
             let Some(key) = key else { return Ok(None) };
             wire.on_entry(key, move |server| Ok(server.entry(key))).await
         };
-        let all = try_join3(try_join_all(tags.into_iter().map(token)), entry, self.counter());
+        let both = try_join(try_join_all(tags.into_iter().map(token)), entry);
         Box::pin(async move {
-            let (tokens, entry, counter) = all.await?;
-            Ok(Fetched { tokens: tokens.into(), entry, counter })
+            let (tokens, entry) = both.await?;
+            Ok(Fetched { tokens: tokens.into(), entry, counter: None })
         })
     }
 

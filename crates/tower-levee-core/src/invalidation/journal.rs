@@ -98,9 +98,9 @@ impl Journal {
     }
 
     /// The ledger's position before the announcements that followed `position`, if there were any and
-    /// `counter` is the last of them.
+    /// they reach as far as `counter`.
     pub fn in_ledger(&self, position: Position, counter: Position) -> Option<u64> {
-        let is_up_to_date = self.heard.back()?.position == counter;
+        let is_up_to_date = self.heard.back()?.position.has_reached(counter);
         self.after(position).filter(|_| is_up_to_date)?.next().map(|heard| heard.in_ledger)
     }
 
@@ -185,7 +185,7 @@ mod tests {
         let mut journal = journal(5, 8);
         let found = [4, 5, 7, 9].map(|number| journal.in_ledger(at(number), at(8)));
         assert_eq!(found, [None, Some(60), Some(80), None]);
-        assert_eq!([7, 9].map(|counter| journal.in_ledger(at(5), at(counter))), [None, None]);
+        assert_eq!([7, 9].map(|counter| journal.in_ledger(at(5), at(counter))), [Some(60), None]);
         journal.restart_at(at(6));
         assert_eq!([5, 6, 7].map(|number| journal.in_ledger(at(number), at(8))), [None; 3]);
     }

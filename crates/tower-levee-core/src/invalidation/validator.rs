@@ -4,6 +4,9 @@
 //! round trip. The bus usually tells too. An entry says where the bus counter was when it was stored, and
 //! the read brings the counter as it is. If this instance knows every announcement between the two,
 //! and none has named a tag of the entry, the bus *vouches* for it.
+//!
+//! That is as sure as the tokens only where they are on the counter's own server. On a cluster, one node
+//! that wrongly takes itself for a primary would hide every purge, so reads there bring no counter.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -19,8 +22,8 @@ use crate::runtime::Time;
 /// For a copy heavier than this, asking for the stamp alone is worth a command of its own.
 const STAMP_FIRST_ABOVE: u32 = 8 << 10;
 
-/// Reads leave the expected tokens out once the bus has vouched for this many entries in a row. That is
-/// then a mistake for about one read in a hundred at worst.
+/// Reads leave the expected tokens out once the bus has vouched for this many entries in a row. If those
+/// that it cannot vouch for come at random, that costs one read in a hundred a round trip, at worst.
 const ENOUGH_VOUCHED: u8 = 32;
 
 pub(crate) struct Validator {
@@ -260,12 +263,13 @@ impl Read<'_> {
         Reading { stamp, confirms_copy, copy_tokens, record }
     }
 
-    /// The namespace's token must match all the same. It goes when Redis has lost announcements, after
-    /// which their numbers are used again.
+    /// A server that has lost announcements uses their numbers again. That is noticed if it tells its id,
+    /// and otherwise at best ends the namespace's token, which must therefore match.
     fn is_vouched(&self, record: &Record, fetched: &Fetched) -> bool {
         let bus = self.validator.purges.bus();
         let is_spared = |it: Position| bus.has_spared(&record.meta.tags, record.checked, it);
         !self.had_queued
+            && self.session.knows_servers()
             && self.compare(&record.tokens[..1], &fetched.tokens) == Validity::Valid
             && fetched.counter.is_some_and(is_spared)
     }

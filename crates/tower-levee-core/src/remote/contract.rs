@@ -59,7 +59,7 @@ pub trait Remote: Send + Sync {
     fn is_sharded(&self) -> bool;
 
     /// Reads the tokens of `tags`, of which the first is the namespace, the entry of `key`, and the bus
-    /// counter. Of an entry that those tokens show to be purged, it may give no more than a start that
+    /// counter unless the tier is sharded. Of an entry that those tokens show to be purged, it may give no more than a start that
     /// does not decode.
     fn get(&self, tags: &[Tag], key: Option<KeyName>) -> Step<'_, Fetched>;
 
@@ -210,7 +210,7 @@ pub struct Fetched {
     /// The encoded entry. It may be a slice of a larger buffer, so copy what is kept. Of an entry
     /// that was evicted in part, only the stamp is right.
     pub entry: Option<Bytes>,
-    /// `None` if it is missing or malformed.
+    /// `None` if it is missing or malformed, and on a sharded tier.
     pub counter: Option<Position>,
 }
 

@@ -1,6 +1,7 @@
 //! One live connection as the engine uses it: whole entries, on this instance's clock.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -24,8 +25,8 @@ const TOKEN_SLACK: Duration = Duration::from_secs(1);
 
 pub(crate) struct Session {
     remote: Box<dyn Remote>,
-    /// The id of the server with the bus, once it has been asked and if it tells.
-    server: OnceLock<Option<u64>>,
+    /// Whether every server has told its id, so that a change of server does not go unnoticed.
+    knows_servers: AtomicBool,
     /// A key has one flight on an instance, and so at most one waiter here.
     lease_waiters: Mutex<HashMap<KeyName, oneshot::Sender<Outcome>>>,
     heartbeat_wanted: Notify,
@@ -44,7 +45,7 @@ impl Session {
     pub fn new(remote: Box<dyn Remote>, config: Arc<Config>) -> Self {
         Self {
             remote,
-            server: OnceLock::new(),
+            knows_servers: AtomicBool::new(false),
             lease_waiters: Mutex::default(),
             heartbeat_wanted: Notify::new(),
             longest_membership: Mutex::new(config.membership().max(Config::MEMORY_TTL_WITH_REDIS)),
@@ -99,7 +100,6 @@ impl Session {
         payload: impl FnOnce(&mut Vec<u8>),
     ) -> Blank {
         let meta = EntryMeta { loaded_at: self.to_fleet_clock(entry.loaded_at()), ..entry.meta() };
-        let checked = self.with_server(checked);
         format::encode(entry.key(), &meta, checked, entry.weight() as usize, payload, &self.config)
     }
 
@@ -107,15 +107,7 @@ impl Session {
     pub fn decode(&self, key: &Key, value: &Bytes) -> Option<Record> {
         let mut record = format::decode(key, value, &self.config)?;
         record.meta.loaded_at = self.to_own_clock(record.meta.loaded_at);
-        record.checked = self.with_server(record.checked);
         Some(record)
-    }
-
-    /// Mixes the server's id into the epoch, or takes it out again. A replica or a snapshot has the epoch
-    /// of its primary but may use its numbers again, so a position must mean nothing on another server.
-    fn with_server(&self, position: Position) -> Position {
-        let on_server = |id| Position { epoch: position.epoch ^ id, ..position };
-        self.server.get().copied().flatten().map(on_server).unwrap_or_default()
     }
 
     /// Takes the entry's tokens and *then* reads the bus counter. See [`Remote::store`].
@@ -204,8 +196,12 @@ impl Session {
 
     pub async fn servers(&self) -> Result<Vec<Server>, Fault> {
         let servers = self.remote.servers().await?;
-        self.server.get_or_init(|| servers.first()?.id);
+        self.knows_servers.store(servers.iter().all(|server| server.id.is_some()), Relaxed);
         Ok(servers)
+    }
+
+    pub fn knows_servers(&self) -> bool {
+        self.knows_servers.load(Relaxed)
     }
 
     /// Seals each of `servers` that has an id, as having every purge up to `position`.

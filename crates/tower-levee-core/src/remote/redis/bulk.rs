@@ -4,6 +4,7 @@
 //! entry's body, in the same step in which it writes the stub. Each piece is filed under its
 //! value's stamp, so a read that overlaps a store finds pieces missing and never mixes two values.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -45,7 +46,7 @@ impl Bulk {
 
     /// The value that `stub` stands for. `None` if that has been evicted or replaced.
     pub async fn read(
-        &self,
+        self: &Arc<Self>,
         names: &Names,
         key: KeyName,
         stub: Stub,
@@ -61,9 +62,11 @@ impl Bulk {
                     ("GETRANGE", vec![name.clone(), number(start), number(start + len - 1)])
                 }
             };
-            let share = window.enter(len, rank(stub.len)).await;
-            let piece = self.client.read_key(command, &args).await.map_err(Some)?;
-            share.answered(piece.len());
+            let (share, this) = (window.enter(len, rank(stub.len)).await, self.clone());
+            let read = async move {
+                this.client.read_key(command, &args).await.inspect(|it| share.answered(it.len()))
+            };
+            let piece = self.client.keep_share(read).await.map_err(Some)?;
             // An error ends the other pieces too.
             if piece.is_empty() { Err(None) } else { Ok(piece) }
         };

@@ -21,6 +21,7 @@ use super::scripts::{Script, number};
 use super::window::{Limits, Window};
 use crate::config::Config;
 use crate::remote::{Fault, Server};
+use crate::runtime::{Tasks, ToEnd};
 
 const MOST_IN_FLIGHT: usize = 4096;
 
@@ -76,8 +77,9 @@ pub(super) struct Client {
     fred: fred::clients::Client,
     is_sharded: bool,
     in_flight: Semaphore,
-    reads: Window,
-    writes: Window,
+    reads: Arc<Window>,
+    writes: Arc<Window>,
+    tasks: Tasks,
     monitor: Arc<Monitor>,
     config: Arc<Config>,
 }
@@ -90,9 +92,10 @@ impl Client {
         monitor: Arc<Monitor>,
         config: Arc<Config>,
     ) -> Self {
-        let [reads, writes] = [(); 2].map(|()| Window::new(limits, config.clone()));
+        let [reads, writes] = [(); 2].map(|()| Window::new(limits, config.clone()).into());
         let in_flight = Semaphore::new(MOST_IN_FLIGHT);
-        Self { fred, is_sharded, in_flight, reads, writes, monitor, config }
+        let tasks = Tasks::new(config.executor.clone());
+        Self { fred, is_sharded, in_flight, reads, writes, tasks, monitor, config }
     }
 
     /// Fails the commands that wait for their turn, and all later ones.
@@ -101,13 +104,19 @@ impl Client {
     }
 
     /// Commands that fetch data take a share of this.
-    pub fn reads(&self) -> &Window {
+    pub fn reads(&self) -> &Arc<Window> {
         &self.reads
     }
 
     /// Commands that carry data take a share of this.
-    pub fn writes(&self) -> &Window {
+    pub fn writes(&self) -> &Arc<Window> {
         &self.writes
+    }
+
+    /// Runs a `read` that has its share of a window. Redis sends the reply even if the caller hangs up,
+    /// so the read then goes on, and its bytes still count.
+    pub fn keep_share<F: Future + Send + 'static>(&self, read: F) -> ToEnd<F> {
+        ToEnd::new(read, self.tasks.clone(), self.config.load_timeout)
     }
 
     pub fn monitor(&self) -> &Monitor {

@@ -22,6 +22,7 @@ use super::reply::Reply;
 use super::scripts::{READ, number};
 use super::sizes::{Sizes, Sizing};
 use super::stub::LARGEST_INLINE;
+use super::window::Share;
 use super::wire;
 use crate::remote::{Ask, Fault, Fetched, Position, TagTokens};
 use crate::runtime::Time;
@@ -88,8 +89,8 @@ impl Reader {
     pub async fn get(&self, ask: &Ask) -> Option<Fetched> {
         let is_alone = self.under_way.fetch_add(1, Relaxed) == 0;
         let _under_way = UnderWay(&self.under_way);
-        if is_alone {
-            return Box::pin(self.batcher.fetch(std::slice::from_ref(ask))).await.ok()?.pop()?;
+        if is_alone && self.batcher.client.reads().in_flight() == 0 {
+            return Box::pin(self.fetch_at_once(std::slice::from_ref(ask))).await.ok()?.pop()?;
         }
         self.enqueue(ask.clone()).await.ok()
     }
@@ -108,16 +109,31 @@ impl Reader {
     /// The same for reads that come together already, and so need not queue.
     pub async fn get_many(&self, asks: &[Ask]) -> Vec<Option<Fetched>> {
         let fetch = |asks| async move {
-            let fetched = self.batcher.fetch(asks).await;
+            let fetched = self.fetch_at_once(asks).await;
             fetched.unwrap_or_else(|_| vec![None; asks.len()])
         };
         join_all(asks.chunks(self.batcher.most_per_batch()).map(fetch)).await.concat()
+    }
+
+    /// Sends a batch from the caller's own task.
+    async fn fetch_at_once(&self, asks: &[Ask]) -> Result<Vec<Option<Fetched>>, Fault> {
+        let share = self.batcher.wait_for_room(asks).await?;
+        let (batcher, asks) = (self.batcher.clone(), asks.to_vec());
+        self.batcher.client.keep_share(async move { batcher.fetch(&asks, share).await }).await
     }
 }
 
 /// The keys that a read needs besides the [`Common`] ones.
 fn key_count(ask: &Ask) -> usize {
     ask.tags.len() - 1 + usize::from(ask.key.is_some())
+}
+
+fn entry_count(asks: &[Ask]) -> usize {
+    asks.iter().filter(|ask| ask.key.is_some()).count()
+}
+
+fn names_len(asks: &[Ask]) -> usize {
+    (Common::MOST_KEYS + asks.iter().map(key_count).sum::<usize>()) * BYTES_PER_KEY
 }
 
 /// What every read needs, and a batch asks for once.
@@ -127,7 +143,7 @@ struct Common {
 }
 
 impl Common {
-    const KEYS: usize = 2;
+    const MOST_KEYS: usize = 2;
 
     fn take(values: &mut impl Iterator<Item = Reply>) -> Self {
         let namespace = values.next().map(Reply::into_tokens).unwrap_or_default();
@@ -199,7 +215,8 @@ impl Batcher {
         }
         let (asks, replies): (Vec<_>, Vec<_>) =
             batch.into_iter().map(|read| (read.ask, read.reply)).unzip();
-        for (fetched, reply) in self.fetch(&asks).await?.into_iter().zip(replies) {
+        let share = self.wait_for_room(&asks).await?;
+        for (fetched, reply) in self.fetch(&asks, share).await?.into_iter().zip(replies) {
             if let Some(fetched) = fetched {
                 let _ = reply.send(fetched);
             }
@@ -211,14 +228,15 @@ impl Batcher {
         (BYTES_PER_BATCH / self.sizes.lock().expected().max(1)).min(MOST_PER_BATCH)
     }
 
-    /// Sends a batch once there is room for its reply.
-    async fn fetch(&self, asks: &[Ask]) -> Result<Vec<Option<Fetched>>, Fault> {
-        let (keys, window) = (self.keys_of(asks), self.client.reads());
-        let entries = asks.iter().filter(|ask| ask.key.is_some()).count();
-        let names_len = keys.len() * BYTES_PER_KEY;
-        let expected = names_len + entries * self.sizes.lock().expected();
-        let share = window.while_flowing(window.enter(expected, 0)).await?;
+    /// Waits until there is room for the reply to a batch.
+    async fn wait_for_room(&self, asks: &[Ask]) -> Result<Share, Fault> {
+        let expected = names_len(asks) + entry_count(asks) * self.sizes.lock().expected();
+        let window = self.client.reads();
+        window.while_flowing(window.enter(expected, 0)).await
+    }
 
+    async fn fetch(&self, asks: &[Ask], share: Share) -> Result<Vec<Option<Fetched>>, Fault> {
+        let (keys, entries) = (self.keys_of(asks), entry_count(asks));
         let mut sizing = Sizing::begin(&self.sizes, entries);
         let fetched = if self.client.is_sharded() {
             Box::pin(self.fetch_each(asks, keys, sizing.bound().map(|bound| bound / entries)))
@@ -233,7 +251,7 @@ impl Batcher {
                 .iter()
                 .for_each(|fetched| sizing.add(fetched.entry.as_deref().unwrap_or_default()));
         }
-        share.answered(names_len + sizing.bytes());
+        share.answered(names_len(asks) + sizing.bytes());
         Ok(fetched)
     }
 
@@ -241,8 +259,9 @@ impl Batcher {
     fn keys_of(&self, asks: &[Ask]) -> Vec<Bytes> {
         let count = asks.iter().map(key_count).sum::<usize>();
         let mut buffer = self.names.buffer(count);
-        let mut keys = Vec::with_capacity(Common::KEYS + count);
-        keys.extend([self.names.namespace_token(), self.names.counter()]);
+        let mut keys = Vec::with_capacity(Common::MOST_KEYS + count);
+        keys.push(self.names.namespace_token());
+        keys.extend((!self.client.is_sharded()).then(|| self.names.counter()));
         for ask in asks {
             keys.extend(ask.tags[1..].iter().map(|&tag| self.names.token_in(&mut buffer, tag)));
             keys.extend(ask.key.map(|entry| self.names.entry_in(&mut buffer, entry)));
@@ -259,7 +278,7 @@ impl Batcher {
     ) -> Result<Vec<Option<Fetched>>, Fault> {
         let mut keys = keys.into_iter();
         let mut mget = |count| self.mget(keys.by_ref().take(count).collect(), bound);
-        let common = mget(Common::KEYS);
+        let common = mget(1);
         let each = join_all(asks.iter().map(key_count).map(mget));
         let (common, each) = tokio::join!(common, each);
         let common = Common::take(&mut common?.into_iter());

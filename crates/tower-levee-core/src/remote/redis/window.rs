@@ -71,8 +71,8 @@ struct State {
 }
 
 /// One command's share of a window, which is given back when this is dropped.
-pub(super) struct Share<'a> {
-    window: &'a Window,
+pub(super) struct Share {
+    window: Arc<Window>,
     bytes: usize,
     place: Option<Place>,
     found_link_idle: bool,
@@ -93,9 +93,10 @@ impl Window {
     }
 
     /// Waits for room for `bytes`. Lower ranks go first.
-    pub async fn enter(&self, bytes: usize, rank: u32) -> Share<'_> {
+    pub async fn enter(self: &Arc<Self>, bytes: usize, rank: u32) -> Share {
         let sent = self.config.clock.unmoved();
-        let mut share = Share { window: self, bytes, place: None, found_link_idle: false, sent };
+        let mut share =
+            Share { window: self.clone(), bytes, place: None, found_link_idle: false, sent };
         let admitted = {
             let mut state = self.state.lock();
             if state.queue.is_empty() && state.has_room_for(bytes) {
@@ -173,7 +174,7 @@ impl State {
     }
 }
 
-impl Share<'_> {
+impl Share {
     /// The command has been answered, and has moved this many bytes.
     pub fn answered(self, bytes: usize) {
         let now = self.window.config.clock.unmoved();
@@ -187,7 +188,7 @@ impl Share<'_> {
     }
 }
 
-impl Drop for Share<'_> {
+impl Drop for Share {
     fn drop(&mut self) {
         let mut state = self.window.state.lock();
         let was_waiting = self.place.is_some_and(|place| state.queue.remove(&place).is_some());
@@ -206,8 +207,8 @@ mod tests {
 
     const PIECE: usize = 64 << 10;
 
-    fn window() -> Window {
-        Window::new(Limits::BULK, Arc::default())
+    fn window() -> Arc<Window> {
+        Window::new(Limits::BULK, Arc::default()).into()
     }
 
     #[test]
