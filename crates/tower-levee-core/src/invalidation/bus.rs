@@ -206,7 +206,8 @@ impl Bus {
         contain_panic(|| tracing::debug!("a gap on the bus drops this instance's memory"));
     }
 
-    /// Whether it is certain that no announcement after `since`, up to `counter` at least, has named one of `tags`.
+    /// Whether it is certain that no announcement after `since`, up to `counter` at least, has named
+    /// one of `tags`.
     pub fn has_spared(&self, tags: &[Tag], since: Position, counter: Position) -> bool {
         if since == counter {
             return true;

@@ -1,7 +1,7 @@
 //! Header maps that have names and no values yet.
 //!
-//! A service's responses have few different lists of names. Cloning a map that has the right ones takes
-//! half the work of hashing and inserting each, and allocates no spare room.
+//! A service's responses have few different lists of names. Cloning a map that has the right ones is
+//! less work than hashing and inserting each, and allocates no spare room.
 
 use std::sync::OnceLock;
 
